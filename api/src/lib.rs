@@ -1,1 +1,15 @@
-//! 
+//! What `agentboxd` offers to other programs: its D-Bus interface, the format of its deny log,
+//! and the places where both are found.
+
+mod bus;
+pub mod log;
+mod names;
+pub mod paths;
+mod types;
+
+pub use bus::{BUS_NAME, DaemonProxy, Error, OBJECT_PATH, connect};
+pub use names::{InvalidName, SandboxId, SandboxName};
+pub use types::{Backend, Lease, LearnedAddress, Notice, NoticeKind, Request, SandboxStatus};
+
+/// The group whose members may use the daemon.
+pub const GROUP: &str = "agentbox";

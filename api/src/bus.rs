@@ -1,0 +1,75 @@
+//! The D-Bus interface, from the caller's side.
+
+use std::os::unix::net::UnixStream;
+
+use zbus::{Fd, connection::Builder, proxy::CacheProperties};
+
+use crate::{Lease, Notice, Request, SandboxStatus, paths};
+
+/// The daemon's name on a bus.
+pub const BUS_NAME: &str = "org.agentbox.Daemon1";
+/// The one object that the daemon serves.
+pub const OBJECT_PATH: &str = "/org/agentbox/Daemon1";
+
+/// Why a call failed. Each text is a sentence for the user, with the cause and the fix.
+#[derive(Debug, zbus::DBusError)]
+#[zbus(prefix = "org.agentbox.Error")]
+pub enum Error {
+    /// The connection failed, or the daemon is gone.
+    #[zbus(error)]
+    ZBus(zbus::Error),
+    /// The caller may not do this.
+    NotPermitted(String),
+    /// The caller has no such sandbox.
+    NotFound(String),
+    /// An argument is wrong.
+    Invalid(String),
+    /// The daemon could not do it, and opened nothing.
+    Failed(String),
+}
+
+/// The daemon. A `sandbox` argument is a name or an id.
+#[zbus::proxy(
+    interface = "org.agentbox.Daemon1",
+    default_service = "org.agentbox.Daemon1",
+    default_path = "/org/agentbox/Daemon1"
+)]
+pub trait Daemon {
+    /// Makes and arms a sandbox, held by the calling process.
+    fn create(&self, request: &Request) -> Result<Lease, Error>;
+
+    /// Moves a child of the caller, given as a pidfd, into the sandbox's cgroup.
+    fn place(&self, sandbox: &str, child: Fd<'_>) -> Result<(), Error>;
+
+    /// Kills what still runs in the sandbox, completes its log and removes all its state.
+    fn remove(&self, sandbox: &str) -> Result<(), Error>;
+
+    /// The caller's sandboxes; for root, all.
+    fn list(&self) -> Result<Vec<SandboxStatus>, Error>;
+
+    /// Waits for the next [`Notice`]. Calling again says that the last one is done, which releases
+    /// the process that is held for it. Ends with [`Error::NotFound`] when the sandbox does.
+    fn next_notice(&self, sandbox: &str) -> Result<Notice, Error>;
+
+    /// Adds an allow rule, for good if `seconds` is 0.
+    fn allow(&self, sandbox: &str, rule: &str, seconds: u32) -> Result<(), Error>;
+
+    /// Takes back what a rule allows, for good if `seconds` is 0, and resets the connections that
+    /// relied on it. An allow rule of that spelling is removed; if other rules still allow some of
+    /// it, it becomes a deny rule, and the answer is true.
+    fn revoke(&self, sandbox: &str, rule: &str, seconds: u32) -> Result<bool, Error>;
+
+    /// The sandbox's policy as the text of a policy file, without its temporary changes.
+    fn get_policy(&self, sandbox: &str) -> Result<String, Error>;
+
+    /// Replaces the policy, and resets the connections that the new one denies. If the text is
+    /// not valid, the old policy stays.
+    fn set_policy(&self, sandbox: &str, policy: &str) -> Result<(), Error>;
+}
+
+/// Connects to the daemon's control socket.
+pub async fn connect() -> zbus::Result<DaemonProxy<'static>> {
+    let stream = UnixStream::connect(paths::CONTROL_SOCKET)?;
+    let connection = Builder::unix_stream(stream).p2p().build().await?;
+    DaemonProxy::builder(&connection).cache_properties(CacheProperties::No).build().await
+}

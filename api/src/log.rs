@@ -1,0 +1,133 @@
+//! The deny log on disk.
+//!
+//! Each run has its own files, `LOG_DIR/<owner's uid>/<`[`FileName`]`>`, so that one sandbox
+//! cannot crowd out another. A run with nothing to log has none. A file is JSON Lines: a
+//! [`Header`], then [`Entry`]s in the order of their first occurrence. A repeat rewrites the
+//! `count` and `last` of its entry in place, for which the daemon leaves room.
+
+use std::{fmt, net::IpAddr, str::FromStr};
+
+use agentbox_policies::{DomainName, Network, Protocol, Reason};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{SandboxId, SandboxName};
+
+/// The version of the format, in each [`Header`].
+pub const VERSION: u32 = 1;
+
+/// The name of one file of a run's log: `<start>.<sandbox>.<id>.<part>.jsonl`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FileName {
+    /// When the run began, in seconds since 1970. No entry is older.
+    pub started: i64,
+    /// The sandbox's name.
+    pub sandbox: SandboxName,
+    /// The sandbox's id.
+    pub id: SandboxId,
+    /// Counts up from 0 as the log is rotated. A gap means that a part was dropped for room.
+    pub part: u32,
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}.{}.jsonl", self.started, self.sandbox, self.id, self.part)
+    }
+}
+
+impl FileName {
+    /// Reads a file's name; `None` if it is not part of the log.
+    pub fn parse(text: &str) -> Option<Self> {
+        fn field<'a, T: FromStr>(fields: &mut impl Iterator<Item = &'a str>) -> Option<T> {
+            fields.next()?.parse().ok()
+        }
+        let fields = &mut text.strip_suffix(".jsonl")?.split('.');
+        let name = Self {
+            started: field(fields)?,
+            sandbox: field(fields)?,
+            id: field(fields)?,
+            part: field(fields)?,
+        };
+        fields.next().is_none().then_some(name)
+    }
+}
+
+/// The first line of each file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    /// See [`VERSION`].
+    pub version: u32,
+    /// The policy when the file was begun, without temporary changes.
+    pub policy: Network,
+}
+
+/// What an [`Entry`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// A lookup.
+    Dns,
+    /// A TCP connect, or the making of a socket.
+    Connect,
+    /// A datagram, or a packet of an open connection.
+    Packet,
+    /// The server name inside a connection.
+    Name,
+    /// `count` denials that were enforced but of which nothing more is known.
+    Lost,
+    /// A change of policy.
+    Policy,
+}
+
+/// One line of the log. What is unknown is `null`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// When it first happened. Always the first field, so that a reader can skip lines unparsed.
+    pub time: Timestamp,
+    /// The sandbox's name.
+    pub sandbox: SandboxName,
+    /// The sandbox's id.
+    pub id: SandboxId,
+    /// What happened.
+    pub kind: Kind,
+    /// The name that was looked up, or the one that resolved to `address`.
+    pub name: Option<DomainName>,
+    /// The destination's address; an IPv4-mapped one is written as IPv4.
+    pub address: Option<IpAddr>,
+    /// The destination's port.
+    pub port: Option<u16>,
+    /// The destination's protocol.
+    pub protocol: Option<Protocol>,
+    /// The first process that did it, as the daemon numbers it.
+    pub pid: Option<u32>,
+    /// That process's name, with all but printable ASCII escaped.
+    pub command: Option<String>,
+    /// Why it was denied.
+    pub reason: Option<Reason>,
+    /// The deny rule that matched.
+    pub rule: Option<String>,
+    /// For [`Kind::Policy`], what changed, such as `allow example.com for 10m`.
+    pub change: Option<String>,
+    /// For [`Kind::Policy`], the user who changed it; `null` when a deadline passed.
+    pub uid: Option<u32>,
+    /// False if audit mode let it pass, and for what is no denial.
+    pub enforced: bool,
+    /// When it last happened.
+    pub last: Timestamp,
+    /// How often it happened.
+    pub count: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_name_reads_back_and_other_files_are_not_taken_for_the_log() {
+        let text = "1700000000.calm-otter.000102abcdff.3.jsonl";
+        assert_eq!(FileName::parse(text).unwrap().to_string(), text);
+        for other in ["notes.jsonl", "1.a.000102abcdff.3.jsonl.gz", "1.a.000102abcdff.3.4.jsonl"] {
+            assert_eq!(FileName::parse(other), None);
+        }
+    }
+}

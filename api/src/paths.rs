@@ -1,0 +1,14 @@
+//! Where agentbox keeps things.
+
+/// The daemon's peer-to-peer D-Bus socket.
+pub const CONTROL_SOCKET: &str = "/run/agentboxd/control.sock";
+/// The daemon's sockets, and the folders that sandboxes see.
+pub const RUN_DIR: &str = "/run/agentboxd";
+/// What the daemon needs to take its sandboxes back after a restart.
+pub const STATE_DIR: &str = "/var/lib/agentbox";
+/// The deny log.
+pub const LOG_DIR: &str = "/var/log/agentbox";
+/// Where [`Lease::runtime_dir`](crate::Lease::runtime_dir) is mounted inside a sandbox.
+pub const SANDBOX_DIR: &str = "/run/agentbox";
+/// Where [`Lease::gate`](crate::Lease::gate) is mounted inside a sandbox.
+pub const SANDBOX_GATE: &str = "/run/agentbox-gate";

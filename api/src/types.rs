@@ -1,0 +1,135 @@
+//! The values that cross the bus. Those that may grow are dictionaries (`a{sv}`).
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use zbus::{DeserializeDict, OwnedFd, SerializeDict, Type};
+
+use crate::{SandboxId, SandboxName};
+
+/// What confines the workload's files and processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Type)]
+#[serde(rename_all = "kebab-case")]
+#[zbus(signature = "s")]
+pub enum Backend {
+    /// bubblewrap, in the host's network namespace.
+    Native,
+    /// Docker or Podman.
+    Container,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Native => "native",
+            Self::Container => "container",
+        })
+    }
+}
+
+/// Asks for a new sandbox.
+#[derive(Clone, Debug, SerializeDict, DeserializeDict, Type)]
+#[zbus(signature = "a{sv}")]
+pub struct Request {
+    /// Made up by the daemon if absent.
+    pub name: Option<SandboxName>,
+    /// The text of a policy file. Presets other than the built-in ones must be expanded.
+    pub policy: String,
+    /// What the caller will start in the sandbox.
+    pub backend: Backend,
+    /// Ask the resolver that the engine gave the container, which knows its siblings' names,
+    /// instead of the host's.
+    pub engine_resolver: Option<bool>,
+}
+
+/// An armed, empty sandbox. It lasts until it is removed or the process that asked for it ends.
+#[derive(Clone, Debug, SerializeDict, DeserializeDict, Type)]
+#[zbus(signature = "a{sv}")]
+pub struct Lease {
+    /// The sandbox's id.
+    pub id: SandboxId,
+    /// The sandbox's name.
+    pub name: SandboxName,
+    /// Its cgroup, from the root of the hierarchy: the parent for an engine's cgroupfs driver.
+    pub cgroup: String,
+    /// Its systemd slice: the parent for an engine's systemd driver.
+    pub slice: String,
+    /// A folder to mount read-only at [`SANDBOX_DIR`](crate::paths::SANDBOX_DIR).
+    pub runtime_dir: String,
+    /// A static program to mount read-only at [`SANDBOX_GATE`](crate::paths::SANDBOX_GATE) and
+    /// to put in front of the workload's command line. It waits until the daemon has armed its
+    /// network namespace, then becomes the workload with every signal at its default. It exits
+    /// with 125 if the daemon does not answer, and 126 or 127 if the command cannot be run.
+    pub gate: String,
+    /// Whether the daemon's BPF LSM hooks keep the sandbox from the host's abstract Unix sockets.
+    pub closes_abstract_sockets: bool,
+}
+
+/// A running sandbox.
+#[derive(Clone, Debug, SerializeDict, DeserializeDict, Type)]
+#[zbus(signature = "a{sv}")]
+pub struct SandboxStatus {
+    /// The sandbox's id.
+    pub id: SandboxId,
+    /// The sandbox's name.
+    pub name: SandboxName,
+    /// The user it belongs to.
+    pub owner: u32,
+    /// The process that holds its lease.
+    pub holder: u32,
+    /// What runs in it.
+    pub backend: Backend,
+    /// `enforce` or `audit`.
+    pub mode: String,
+    /// When it was made, in RFC 3339.
+    pub started: String,
+    /// The allow rules in force.
+    pub allow: Vec<String>,
+    /// The deny rules in force.
+    pub deny: Vec<String>,
+    /// The addresses that DNS answers have opened.
+    pub learned: Vec<LearnedAddress>,
+    /// Lookups answered.
+    pub lookups: u64,
+    /// Denials logged, repeats included.
+    pub denials: u64,
+    /// Denials that could only be counted.
+    pub lost: u64,
+}
+
+/// An address that a DNS answer opened.
+#[derive(Clone, Debug, Serialize, Deserialize, Type)]
+pub struct LearnedAddress {
+    /// The address.
+    pub address: String,
+    /// The allowed name that resolved to it.
+    pub name: String,
+    /// Seconds for which it takes new connections.
+    pub expires_in: u32,
+}
+
+/// Work that the daemon leaves to the lease's holder, so that root does not do it.
+#[derive(Debug, Serialize, Deserialize, Type)]
+pub struct Notice {
+    /// What to do.
+    pub kind: NoticeKind,
+    /// For a denial, the line to write: printable text that ends in a newline.
+    pub line: String,
+    /// For a host port, its number.
+    pub port: u16,
+    /// The descriptors that [`NoticeKind`] describes.
+    pub fds: Vec<OwnedFd>,
+}
+
+/// The kinds of [`Notice`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Type)]
+#[serde(rename_all = "kebab-case")]
+#[zbus(signature = "s")]
+pub enum NoticeKind {
+    /// Write the line to the descriptor, which is the denied process's stderr and so of the
+    /// sandbox's choosing. There is none if the process has gone.
+    Denial,
+    /// Accept on the descriptors, which listen on a container's loopback, and join each
+    /// connection to the same port on the host's.
+    HostPort,
+}
