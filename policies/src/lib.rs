@@ -1,1 +1,46 @@
-//! 
+//! The rule language, presets and decision function of agentbox.
+//!
+//! Text becomes [`Rule`]s, a policy file becomes a [`Network`], and a `Network` becomes a
+//! [`Policy`], which judges destinations. Nothing here opens a socket, reads a file or asks for
+//! the time.
+//!
+//! ```
+//! use agentbox_policies::{Moment, Network, Policy, Presets, Reason};
+//!
+//! let network = Network::from_yaml("network: {allow: api.example.com}", "policy.yaml")?;
+//! let policy = Policy::from(&network.expand(&Presets::builtin())?);
+//!
+//! assert!(policy.decide(&"api.example.com:443".parse()?, Moment(0)).is_ok());
+//! let refusal = policy.decide(&"api.example.com:22".parse()?, Moment(0)).unwrap_err();
+//! assert_eq!(refusal.reason, Reason::UnlistedPort);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod address;
+mod destination;
+mod file;
+mod moment;
+mod name;
+mod network;
+mod policy;
+mod port;
+mod ports;
+mod presets;
+mod refusal;
+mod rule;
+mod suffix;
+mod syntax;
+mod wording;
+
+pub use destination::{Destination, Host};
+pub use file::{FileError, MAX_FILE_BYTES, MAX_RULES};
+pub use moment::Moment;
+pub use name::{DomainName, NameError};
+pub use network::{Mode, Network};
+pub use policy::Policy;
+pub use port::{PortRange, Protocol};
+pub use ports::{Ports, Span};
+pub use presets::{Preset, Presets, UnknownPreset};
+pub use refusal::{Reason, Refusal, UnknownReason};
+pub use rule::{Rule, Target};
+pub use syntax::RuleError;

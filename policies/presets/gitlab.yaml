@@ -1,0 +1,6 @@
+# GitLab over HTTPS and SSH, with its image registry
+network:
+  allow:
+    - gitlab.com
+    - gitlab.com:22
+    - registry.gitlab.com

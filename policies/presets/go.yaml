@@ -1,0 +1,5 @@
+# Go modules and their checksums
+network:
+  allow:
+    - proxy.golang.org
+    - sum.golang.org

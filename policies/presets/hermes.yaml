@@ -1,0 +1,4 @@
+# Hermes Agent
+network:
+  allow:
+    - hermes-agent.nousresearch.com

@@ -1,0 +1,5 @@
+# JetBrains plugins
+network:
+  allow:
+    - plugins.jetbrains.com
+    - downloads.marketplace.jetbrains.com

@@ -1,0 +1,5 @@
+# Maven Central
+network:
+  allow:
+    - repo.maven.apache.org
+    - repo1.maven.org

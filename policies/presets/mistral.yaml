@@ -1,0 +1,5 @@
+# The Mistral API
+network:
+  allow:
+    - api.mistral.ai
+    - mistral.ai

@@ -1,0 +1,5 @@
+# OpenCode and its model catalogue
+network:
+  allow:
+    - "*.opencode.ai"
+    - models.dev

@@ -1,0 +1,3 @@
+# Pi, which has no hosts of its own: add your model provider's preset
+network:
+  allow: []

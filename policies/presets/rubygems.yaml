@@ -1,0 +1,5 @@
+# Ruby gems
+network:
+  allow:
+    - rubygems.org
+    - index.rubygems.org

@@ -1,0 +1,53 @@
+//! What a DNS answer opens.
+
+use std::net::IpAddr;
+
+use crate::{
+    DomainName, Moment, Policy, Ports, Reason, Refusal, Target,
+    address::{self, Scope},
+};
+
+impl Policy {
+    /// The ports that a DNS answer opens on one of its addresses.
+    ///
+    /// `chain[0]` is the listed name, whose rules give the ports; the rest are its CNAME targets.
+    /// Deny rules on any of them, or on the address, are subtracted. `is_own` says that the address
+    /// is one of the host's.
+    ///
+    /// An empty result means that the address may be delivered, because an address rule allows it,
+    /// but that the name opens nothing more there.
+    pub fn admit(
+        &self,
+        chain: &[DomainName],
+        address: IpAddr,
+        is_own: bool,
+        now: Moment,
+    ) -> Result<Ports, Refusal<'_>> {
+        let unlisted = Refusal { reason: Reason::UnlistedName, rule: None };
+        let (listed, targets) = chain.split_first().ok_or(unlisted)?;
+        let by_address = self.index.address(address, now);
+        let mut matches = self.index.name(listed, now);
+        if !matches.allow.is_empty() {
+            matches.deny.extend(targets.iter().flat_map(|name| self.index.name(name, now).deny));
+            matches.deny.extend(&by_address.deny);
+        }
+        let rule = matches.on_any_port().ok_or(unlisted)??;
+
+        let reason = match if is_own { Scope::Local } else { address::scope(address) } {
+            Scope::Public => return Ok(matches.open()),
+            Scope::Private => {
+                matches.allow.retain(|(rule, _)| matches!(rule.target(), Target::Name(_)));
+                let ports = matches.open();
+                if !ports.is_empty() {
+                    return Ok(ports);
+                }
+                Reason::PrivateAddress
+            }
+            Scope::Local => Reason::LocalAddress,
+        };
+        if by_address.open().is_empty() {
+            return Err(Refusal { reason, rule: Some(rule) });
+        }
+        Ok(Ports::default())
+    }
+}

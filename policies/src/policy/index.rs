@@ -1,0 +1,90 @@
+//! Rules, filed by target.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    net::IpAddr,
+};
+
+use ipnet::IpNet;
+
+use super::matches::Matches;
+use crate::{DomainName, Moment, Rule, Target, address};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Index {
+    names: HashMap<DomainName, Bucket>,
+    wildcards: HashMap<DomainName, Bucket>,
+    networks: BTreeMap<IpNet, Bucket>,
+    /// The lengths found in `networks`, so that a lookup tries no others.
+    prefix_lengths: BTreeSet<u8>,
+    host: Bucket,
+}
+
+/// The rules that have one target.
+#[derive(Clone, Debug, Default)]
+struct Bucket {
+    allow: Vec<(Rule, Moment)>,
+    deny: Vec<Rule>,
+}
+
+impl Index {
+    pub fn new(
+        allow: impl IntoIterator<Item = (Rule, Moment)>,
+        deny: impl IntoIterator<Item = Rule>,
+    ) -> Self {
+        let mut index = Self::default();
+        for (rule, deadline) in allow {
+            index.bucket(rule.target()).allow.push((rule, deadline));
+        }
+        for rule in deny {
+            index.bucket(rule.target()).deny.push(rule);
+        }
+        index
+    }
+
+    pub fn name(&self, name: &DomainName, now: Moment) -> Matches<'_> {
+        let wildcards = name.ancestry().filter_map(|parent| self.wildcards.get(parent));
+        gather(self.names.get(name).into_iter().chain(wildcards), now)
+    }
+
+    /// Loopback matches nothing, however wide a range is.
+    pub fn address(&self, address: IpAddr, now: Moment) -> Matches<'_> {
+        let address = address.to_canonical();
+        if address::is_loopback(address) {
+            return Matches::default();
+        }
+        let covering = (self.prefix_lengths.iter().rev())
+            .filter_map(|length| self.networks.get(&IpNet::new(address, *length).ok()?.trunc()));
+        gather(covering, now)
+    }
+
+    pub fn host(&self, now: Moment) -> Matches<'_> {
+        gather([&self.host], now)
+    }
+
+    /// Each prefix with its own rules alone. A prefix comes before those inside it.
+    pub fn prefixes(&self, now: Moment) -> impl Iterator<Item = (IpNet, Matches<'_>)> {
+        self.networks.iter().map(move |(network, bucket)| (*network, gather([bucket], now)))
+    }
+
+    fn bucket(&mut self, target: &Target) -> &mut Bucket {
+        match target {
+            Target::Name(name) => self.names.entry(name.clone()).or_default(),
+            Target::Wildcard(name) => self.wildcards.entry(name.clone()).or_default(),
+            Target::Network(network) => {
+                self.prefix_lengths.insert(network.prefix_len());
+                self.networks.entry(*network).or_default()
+            }
+            Target::Host => &mut self.host,
+        }
+    }
+}
+
+fn gather<'a>(buckets: impl IntoIterator<Item = &'a Bucket>, now: Moment) -> Matches<'a> {
+    let mut matches = Matches::default();
+    for bucket in buckets {
+        matches.allow.extend(bucket.allow.iter().filter(|(_, deadline)| now < *deadline));
+        matches.deny.extend(&bucket.deny);
+    }
+    matches
+}

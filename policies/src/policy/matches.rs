@@ -1,0 +1,70 @@
+//! Weighing the rules that match one host.
+
+use crate::{Moment, Ports, Protocol, Reason, Refusal, Rule, Span, syntax::Service};
+
+/// The rule that settles a question, or `None` if no rule speaks to it.
+pub(super) type Verdict<'a> = Option<Result<&'a Rule, Refusal<'a>>>;
+
+/// The rules in force for one host, the most specific first.
+#[derive(Default)]
+pub(super) struct Matches<'a> {
+    pub allow: Vec<&'a (Rule, Moment)>,
+    pub deny: Vec<&'a Rule>,
+}
+
+impl<'a> Matches<'a> {
+    pub fn on_port(&self, protocol: Protocol, port: u16) -> Verdict<'a> {
+        let covers = |services: &[Service]| {
+            services.iter().any(|service| service.0 == protocol && service.1.contains(port))
+        };
+        self.denial(|rule| covers(rule.closes()))
+            .or_else(|| self.permit(|rule| covers(rule.opens())))
+    }
+
+    pub fn on_any_port(&self) -> Verdict<'a> {
+        let allowed = self.allowed();
+        let open = allowed.without(&self.denied());
+        self.permit(|rule| overlap(&open, rule.opens()))
+            .or_else(|| self.denial(|rule| rule.ports().is_none()))
+            .or_else(|| self.denial(|rule| overlap(&allowed, rule.closes())))
+    }
+
+    /// The allow rule to show when none fits.
+    pub fn nearest(&self) -> Option<&'a Rule> {
+        self.allow.first().map(|(rule, _)| rule)
+    }
+
+    pub fn open(&self) -> Ports {
+        self.allowed().without(&self.denied())
+    }
+
+    pub fn allowed(&self) -> Ports {
+        self.allow.iter().flat_map(|(rule, deadline)| spans(rule.opens(), *deadline)).collect()
+    }
+
+    pub fn denied(&self) -> Ports {
+        self.deny.iter().flat_map(|rule| spans(rule.closes(), Moment::NEVER)).collect()
+    }
+
+    fn permit(&self, fits: impl Fn(&Rule) -> bool) -> Verdict<'a> {
+        self.allow.iter().map(|(rule, _)| rule).find(|rule| fits(rule)).map(Ok)
+    }
+
+    fn denial(&self, fits: impl Fn(&Rule) -> bool) -> Verdict<'a> {
+        let rule = self.deny.iter().find(|rule| fits(rule))?;
+        Some(Err(Refusal { reason: Reason::DenyRule, rule: Some(rule) }))
+    }
+}
+
+fn overlap(set: &Ports, services: &[Service]) -> bool {
+    services.iter().any(|&(protocol, ports)| set.first_within(protocol, ports).is_some())
+}
+
+fn spans(services: &[Service], deadline: Moment) -> impl Iterator<Item = Span> {
+    services.iter().map(move |&(protocol, ports)| Span {
+        protocol,
+        ports,
+        expires: deadline,
+        deadline,
+    })
+}

@@ -1,0 +1,151 @@
+//! One entry of an allow or deny list.
+
+use std::{fmt, str::FromStr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    DomainName, PortRange, Protocol, RuleError, address,
+    suffix::{self, Holders},
+    syntax::{self, Service},
+};
+
+const WEB_PORTS: &[Service] =
+    &[(Protocol::Tcp, PortRange::single(80)), (Protocol::Tcp, PortRange::single(443))];
+const EVERY_PORT: &[Service] = &[(Protocol::Tcp, PortRange::ALL), (Protocol::Udp, PortRange::ALL)];
+
+/// What a rule is about.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    /// Exactly this name.
+    Name(DomainName),
+    /// This name and every name below it.
+    Wildcard(DomainName),
+    /// An address or a range of them.
+    Network(IpNet),
+    /// The host's loopback.
+    Host,
+}
+
+impl Target {
+    /// Whether this is the host's loopback under any of its spellings.
+    pub(crate) fn is_loopback(&self) -> bool {
+        match self {
+            Self::Name(name) | Self::Wildcard(name) => name.last_label() == "localhost",
+            Self::Network(network) => address::is_loopback(*network),
+            Self::Host => true,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => write!(f, "{name}"),
+            Self::Wildcard(name) => write!(f, "*.{name}"),
+            Self::Network(network) if network.prefix_len() == network.max_prefix_len() => {
+                write!(f, "{}", network.addr())
+            }
+            Self::Network(network) => write!(f, "{network}"),
+            Self::Host => f.write_str("host"),
+        }
+    }
+}
+
+/// A target, with or without ports. It prints in one canonical form, which parses back to it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Rule {
+    target: Target,
+    service: Option<Service>,
+}
+
+impl Rule {
+    /// What the rule is about.
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// The ports that the rule spells out, if it does.
+    pub fn ports(&self) -> Option<(Protocol, PortRange)> {
+        self.service
+    }
+
+    /// Why allowing this opens more than it seems to. It does not apply to a deny rule.
+    pub fn warning(&self) -> Option<String> {
+        match &self.target {
+            Target::Wildcard(name) if suffix::holders(name) == Holders::Customers => Some(format!(
+                "{self} also allows strangers' servers, since anyone can get a name under {name}; list the exact names if you can"
+            )),
+            _ => None,
+        }
+    }
+
+    /// The ports that the rule opens in an allow list.
+    pub(crate) fn opens(&self) -> &[Service] {
+        match (&self.service, &self.target) {
+            (Some(_), _) => self.service.as_slice(),
+            (None, Target::Network(_)) => EVERY_PORT,
+            (None, _) => WEB_PORTS,
+        }
+    }
+
+    /// The ports that the rule closes in a deny list.
+    pub(crate) fn closes(&self) -> &[Service] {
+        if self.service.is_some() { self.service.as_slice() } else { EVERY_PORT }
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let (target, service) = syntax::parse(text)?;
+        if target.is_loopback() && (target != Target::Host || service.is_none()) {
+            return Err(format!(
+                "a sandbox's own loopback needs no rule; for a port on the host's, {}",
+                syntax::advise_loopback(service)
+            ));
+        }
+        if let Target::Wildcard(name) = &target
+            && suffix::holders(name) == Holders::Public
+        {
+            return Err(format!(
+                "{name} is a public suffix, shared by unrelated owners; write *.example.{name}"
+            ));
+        }
+        Ok(Self { target, service })
+    }
+}
+
+impl FromStr for Rule {
+    type Err = RuleError;
+
+    fn from_str(text: &str) -> Result<Self, RuleError> {
+        Self::parse(text).map_err(|problem| RuleError::new(text, problem))
+    }
+}
+
+impl TryFrom<String> for Rule {
+    type Error = RuleError;
+
+    fn try_from(text: String) -> Result<Self, RuleError> {
+        text.parse()
+    }
+}
+
+impl From<Rule> for String {
+    fn from(rule: Rule) -> Self {
+        rule.to_string()
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let target = &self.target;
+        f.pad(&match (self.service, target) {
+            (None, _) => target.to_string(),
+            (Some((protocol, ports)), Target::Network(IpNet::V6(_))) => {
+                format!("[{target}]:{ports}{}", protocol.suffix())
+            }
+            (Some((protocol, ports)), _) => format!("{target}:{ports}{}", protocol.suffix()),
+        })
+    }
+}
