@@ -41,6 +41,8 @@ pub(crate) fn read(text: &str, origin: &str) -> Result<Network, FileError> {
     let text = text.trim_start_matches('\u{feff}');
     limits::check(text).map_err(|(offset, message)| error(position(text, offset), message))?;
 
+    // Text pasted from a web page has no-break spaces, which YAML would take for letters.
+    let text = &text.replace('\u{a0}', " ");
     let reader = reader::Reader::default();
     schema::read(&reader, serde_yaml::Deserializer::from_str(text)).map_err(|cause| {
         let (line, column) = cause.location().map_or((1, 1), |at| (at.line(), at.column()));
@@ -71,6 +73,8 @@ fn explain(cause: &str, line: &str) -> String {
             .into()
     } else if cause.contains("more than one document") {
         "a policy file holds one YAML document; remove the \"---\" line that starts another".into()
+    } else if line.starts_with("```") {
+        "this is a Markdown code fence; remove the lines that start with ```".into()
     } else if line.trim_start_matches(' ').starts_with('\t') {
         "YAML does not allow tabs for indentation; use spaces".into()
     } else {
