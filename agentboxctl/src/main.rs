@@ -1,1 +1,26 @@
-fn main() {}
+//! The command line of agentbox: starts sandboxes, relays their denials and reads the deny log.
+
+mod check;
+mod cli;
+mod container;
+mod daemon;
+mod learn;
+mod live;
+mod log;
+mod native;
+mod policy_flags;
+mod pump;
+mod relay;
+mod run;
+mod seccomp;
+mod status;
+mod stop;
+mod sys;
+mod terminal;
+mod when;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    // Returning would wait for blocking tasks, which a sandbox can keep stuck in a write.
+    std::process::exit(cli::main().await.into())
+}

@@ -1,0 +1,33 @@
+//! `agentboxctl check`.
+
+use std::io::{self, Write};
+
+use agentbox_policies::{Destination, Mode, Moment, Policy};
+use anyhow::Result;
+
+use crate::{policy_flags::PolicyFlags, terminal::say};
+
+/// The exit status for a question that cannot be answered, as for bad usage.
+pub const BAD_INPUT: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    policy: PolicyFlags,
+    /// A name or address; without a port, the question is whether any is open
+    #[arg(value_name = "HOST[:PORT]")]
+    destination: Destination,
+}
+
+pub fn main(Args { policy, destination }: &Args) -> Result<u8> {
+    let policy = Policy::from(&policy.network()?);
+    let (status, answer) = match policy.decide(destination, Moment(0)) {
+        Ok(rule) => (0, format!("allowed by the rule {rule}")),
+        Err(refusal) => (1, format!("denied ({}): {refusal}", refusal.reason)),
+    };
+    let _ = writeln!(io::stdout(), "{destination} is {answer}");
+    if status != 0 && policy.mode() == Mode::Audit {
+        say("this policy is in audit mode, which logs the denial and lets the traffic pass");
+    }
+    Ok(status)
+}

@@ -1,0 +1,93 @@
+//! The commands, and the exit status of each.
+
+use std::{env, io};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::{check, container, learn, live, log, run, status, stop, terminal::say};
+
+/// An egress firewall for AI-agent sandboxes
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command in a sandbox that reaches only what its policy allows
+    Run(run::Args),
+    /// Show the running sandboxes (the default)
+    Status(status::Args),
+    /// End a sandbox
+    Stop(stop::Args),
+    /// Show what was denied
+    DenyLog(log::Args),
+    /// Say whether a policy allows a destination
+    Check(check::Args),
+    /// Add a rule to a running sandbox
+    Allow(live::Change),
+    /// Take a rule back from a running sandbox, and reset the connections that used it
+    Revoke(live::Change),
+    /// Edit a running sandbox's policy
+    Edit(live::edit::Args),
+    /// Show denials as they come, and allow them with a key
+    Watch(live::watch::Args),
+    /// Print the policy that a sandbox's last run would have needed
+    Learn(learn::Args),
+    #[command(hide = true)]
+    Reap { container: String },
+}
+
+/// Runs the command line, and returns the exit status.
+pub async fn main() -> u8 {
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command.unwrap_or(Command::Status(status::Args::default())),
+        Err(error) if error.use_stderr() && env::args_os().nth(1).is_some_and(|a| a == "run") => {
+            // Any other status could be the workload's.
+            let _ = error.print();
+            return run::FAILURE;
+        }
+        Err(error) => error.exit(),
+    };
+    match command {
+        Command::Run(args) => or_report(run::main(args).await, run::FAILURE),
+        Command::Check(args) => or_report(check::main(&args), check::BAD_INPUT),
+        Command::Status(args) => conclude(status::main(args).await),
+        Command::Stop(args) => conclude(stop::main(args).await),
+        Command::DenyLog(args) => conclude(log::main(args)),
+        Command::Allow(change) => conclude(live::allow(change).await),
+        Command::Revoke(change) => conclude(live::revoke(change).await),
+        Command::Edit(args) => conclude(live::edit::main(args).await),
+        Command::Watch(args) => conclude(live::watch::main(args).await),
+        Command::Learn(args) => conclude(learn::main(&args)),
+        Command::Reap { container } => conclude(container::reaper::main(&container).await),
+    }
+}
+
+fn or_report(status: Result<u8>, failure: u8) -> u8 {
+    status.unwrap_or_else(|error| {
+        say(format_args!("{error:#}"));
+        failure
+    })
+}
+
+fn conclude(result: Result<()>) -> u8 {
+    let reader_left = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match result {
+        Err(error) if error.downcast_ref().is_some_and(reader_left) => 0,
+        other => or_report(other.map(|()| 0), 1),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

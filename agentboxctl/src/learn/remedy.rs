@@ -1,0 +1,29 @@
+//! The narrowest ordinary rule that would have let a denied request through.
+
+use agentbox_api::log::Entry;
+use agentbox_policies::{Destination, Host, Protocol, Reason, Rule};
+
+use crate::log::show;
+
+/// Where the entry was going, if an allow rule is the right answer to its denial.
+pub fn need(entry: &Entry) -> Option<Destination> {
+    use Reason::{BareAddress, HostPort, PrivateAddress, UnlistedName, UnlistedPort};
+    if !matches!(
+        entry.reason?,
+        UnlistedName | UnlistedPort | PrivateAddress | BareAddress | HostPort
+    ) {
+        return None;
+    }
+    show::destination(entry).filter(|destination| match &destination.host {
+        Host::Name(name) => name.is_hostname(),
+        // Without a port, an address rule opens them all.
+        Host::Address(_) | Host::Loopback => destination.port.is_some(),
+    })
+}
+
+pub fn rule(need: &Destination) -> Option<Rule> {
+    match (&need.host, need.protocol, need.port) {
+        (Host::Name(name), Protocol::Tcp, Some(80 | 443)) => name.as_str().parse().ok(),
+        _ => need.to_string().parse().ok(),
+    }
+}

@@ -1,0 +1,110 @@
+//! Changing the policy of a running sandbox.
+
+pub mod edit;
+pub mod origin;
+mod rewrite;
+mod save;
+pub mod watch;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    time::Duration,
+};
+
+use agentbox_api::SandboxStatus;
+use agentbox_policies::{Network, Rule};
+use anyhow::Result;
+use jiff::SignedDuration;
+use rewrite::List;
+use save::PolicyFile;
+
+use crate::{
+    daemon::{self, Daemon},
+    policy_flags, when,
+};
+
+#[derive(clap::Args)]
+pub struct Change {
+    /// The sandbox's name or id
+    sandbox: String,
+    /// A name, *.wildcard, NAME:PORT, address, range or host:PORT
+    rule: Rule,
+    /// Undo the change after this long, such as 10m
+    #[arg(long = "for", value_name = "DURATION", value_parser = seconds, conflicts_with = "save")]
+    seconds: Option<u32>,
+    /// Change a policy file too [default: the sandbox's own, or else ./Agentfile]
+    #[arg(long, value_name = "FILE")]
+    save: Option<Option<PathBuf>>,
+}
+
+/// To the daemon 0 means for good, which `--for 0s` must not.
+fn seconds(text: &str) -> Result<u32, String> {
+    let seconds = when::duration(text).as_ref().map(Duration::as_secs)?.try_into().ok();
+    seconds.filter(|&seconds| seconds > 0).ok_or("write from 1s to about 100 years".into())
+}
+
+impl Change {
+    /// Opens the file first, so that a faulty one stops the change before it is half made.
+    async fn prepare(&self) -> Result<(Daemon, SandboxStatus, Option<PolicyFile>)> {
+        let daemon = daemon::connect().await?;
+        let sandbox = daemon::find(&daemon, &self.sandbox).await?;
+        let path = self.save.clone().map(|path| {
+            path.or_else(|| origin::find(&sandbox.id)).unwrap_or_else(|| "Agentfile".into())
+        });
+        Ok((daemon, sandbox, path.map(PolicyFile::open).transpose()?))
+    }
+
+    fn report(&self, what: &str, sandbox: &SandboxStatus) {
+        let duration = self.seconds.map(|seconds| SignedDuration::from_secs(seconds.into()));
+        let duration = duration.map(|duration| format!(" for {duration:#}")).unwrap_or_default();
+        let _ = writeln!(io::stdout(), "{}: {} {what}{duration}", sandbox.name, self.rule);
+    }
+}
+
+/// `agentboxctl allow`.
+pub async fn allow(change: Change) -> Result<()> {
+    let (daemon, sandbox, file) = change.prepare().await?;
+    let (id, rule) = (sandbox.id.as_str(), &change.rule);
+    policy_flags::warn(rule);
+    let seconds = change.seconds.unwrap_or(0);
+    daemon.allow(id, &rule.to_string(), seconds).await.map_err(daemon::explain)?;
+    change.report("is allowed", &sandbox);
+
+    let Some(mut file) = file else { return Ok(()) };
+    let live = daemon.get_policy(id).await.map_err(daemon::explain)?;
+    if !Network::from_yaml(&live, id)?.deny.contains(rule) {
+        file.remove(List::Deny, rule)?;
+    }
+    file.add(List::Allow, rule)?;
+    file.store()
+}
+
+/// `agentboxctl revoke`.
+pub async fn revoke(change: Change) -> Result<()> {
+    let (daemon, sandbox, file) = change.prepare().await?;
+    let (id, rule) = (sandbox.id.as_str(), &change.rule);
+    let seconds = change.seconds.unwrap_or(0);
+    let denied = daemon.revoke(id, &rule.to_string(), seconds).await.map_err(daemon::explain)?;
+    let what = if denied { "overlaps other rules, so it is a deny rule" } else { "is revoked" };
+    change.report(what, &sandbox);
+
+    let Some(mut file) = file else { return Ok(()) };
+    file.remove(List::Allow, rule)?;
+    // The daemon saw the file's presets as separate rules, which it could remove one by one.
+    if denied || file.presets_allow(rule) {
+        file.add(List::Deny, rule)?;
+    }
+    file.store()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deadline_too_short_to_count_is_refused_rather_than_made_permanent() {
+        assert_eq!(seconds("10m"), Ok(600));
+        assert!(seconds("0s").is_err() && seconds("500ms").is_err());
+    }
+}

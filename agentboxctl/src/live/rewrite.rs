@@ -1,0 +1,270 @@
+//! Adds and removes rules in the text of a policy file, leaving all else as it is.
+//!
+//! No YAML library keeps comments and layout. So this proposes small edits from a rough reading of
+//! the text, and takes the first after which the real parser finds exactly the intended policy.
+
+use std::ops::Range;
+
+use agentbox_policies::{Network, Rule};
+
+#[derive(Clone, Copy)]
+pub enum List {
+    Allow,
+    Deny,
+}
+
+impl List {
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+        }
+    }
+
+    fn of(self, network: &mut Network) -> &mut Vec<Rule> {
+        match self {
+            Self::Allow => &mut network.allow,
+            Self::Deny => &mut network.deny,
+        }
+    }
+}
+
+/// A part of the text, and what to put in its place.
+type Edit = (Range<usize>, String);
+
+/// The text with the rule at the end of the list, unless it is there already.
+pub fn add(text: &str, list: List, rule: &Rule) -> Option<String> {
+    let mut wanted = Network::from_yaml(text, "").ok()?;
+    if list.of(&mut wanted).contains(rule) {
+        return Some(text.into());
+    }
+    list.of(&mut wanted).push(rule.clone());
+
+    let (key, item, tokens) = (format!("{}:", list.key()), quoted(rule), tokens(text));
+    let from = |key: &str| -> Vec<_> {
+        (0..tokens.len()).filter(|&at| tokens[at].text == key).map(|at| &tokens[at..]).collect()
+    };
+    let in_list = from(&key).into_iter().flat_map(|tokens| extend_list(tokens, &item));
+    let in_section = from("network:").into_iter().map(|tokens| start_list(tokens, &key, &item));
+    let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+    let at_end = insert(text.len(), format!("{gap}network:\n  {key}\n    - {item}\n"));
+    first_correct(text, in_list.chain(in_section).chain([at_end]), &wanted)
+}
+
+/// The text without the rule in the list, however it is spelt there.
+pub fn remove(text: &str, list: List, rule: &Rule) -> Option<String> {
+    let mut text = text.to_owned();
+    let mut wanted = Network::from_yaml(&text, "").ok()?;
+    while let Some(index) = list.of(&mut wanted).iter().position(|listed| listed == rule) {
+        list.of(&mut wanted).remove(index);
+        let tokens = tokens(&text);
+        let spells_rule = |&at: &usize| {
+            tokens[at].text.trim_matches(['"', '\'']).parse::<Rule>().as_ref() == Ok(rule)
+        };
+        let edits = (1..tokens.len()).filter(spells_rule).map(|at| drop_item(&text, &tokens, at));
+        text = first_correct(&text, edits, &wanted)?;
+    }
+    Some(text)
+}
+
+fn first_correct(
+    text: &str,
+    edits: impl Iterator<Item = Edit>,
+    wanted: &Network,
+) -> Option<String> {
+    let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let apply = |(part, new): Edit| {
+        [&text[..part.start], &new.replace('\n', newline), &text[part.end..]].concat()
+    };
+    edits.map(apply).find(|edited| Network::from_yaml(edited, "").as_ref() == Ok(wanted))
+}
+
+fn insert(at: usize, new: String) -> Edit {
+    (at..at, new)
+}
+
+fn quoted(rule: &Rule) -> String {
+    let text = rule.to_string();
+    if text.contains('.') && !text.contains(['*', ':']) { text } else { format!("\"{text}\"") }
+}
+
+/// `tokens` start with the list's key.
+fn extend_list(tokens: &[Token<'_>], item: &str) -> Vec<Edit> {
+    let key = &tokens[0];
+    let anchored = tokens.get(1).is_some_and(|token| token.text.starts_with('&'));
+    let value = &tokens[1 + usize::from(anchored)..];
+    let as_first = insert(key.line.end, format!("\n{}  - {item}", key.indent()));
+    let Some(first) = value.first() else { return vec![as_first] };
+    match first.text {
+        "[" => {
+            let inside = value.iter().take_while(|token| token.text != "]");
+            let last = inside.clone().last().unwrap_or(first);
+            let gap = match inside.filter(|token| token.text != ",").last() {
+                Some(item) if item.line != first.line => format!("\n{}", item.indent()),
+                _ => " ".into(),
+            };
+            vec![match last.text {
+                "[" => insert(last.end(), item.into()),
+                "," if gap != " " => insert(last.line.end, format!("{gap}{item},")),
+                "," => insert(last.end(), format!(" {item},")),
+                _ => insert(last.end(), format!(",{gap}{item}")),
+            }]
+        }
+        "-" => {
+            let in_list = |token: &&Token<'_>| token.text == "-" || token.column() > first.column();
+            let last = value.iter().take_while(in_list).last().unwrap_or(first);
+            vec![insert(last.line.end, format!("\n{}- {item}", first.indent()))]
+        }
+        "null" | "~" => vec![(first.span(), format!("[{item}]"))],
+        lone => vec![as_first, (first.span(), format!("[{lone}, {item}]"))],
+    }
+}
+
+/// `tokens` start with the section's key.
+fn start_list(tokens: &[Token<'_>], key: &str, item: &str) -> Edit {
+    let indent = match tokens.get(1) {
+        Some(next) if next.text == "{" => return insert(next.end(), format!("{key} [{item}], ")),
+        Some(next) if matches!(next.text, "null" | "~") => {
+            return (next.span(), format!("{{{key} [{item}]}}"));
+        }
+        Some(next) if next.line != tokens[0].line && next.column() > 0 => next.indent(),
+        _ => "  ".into(),
+    };
+    insert(tokens[0].line.end, format!("\n{indent}{key}\n{indent}{indent}- {item}"))
+}
+
+fn drop_item(text: &str, tokens: &[Token<'_>], at: usize) -> Edit {
+    let (before, item) = (&tokens[at - 1], &tokens[at]);
+    let part = match tokens.get(at + 1) {
+        _ if before.text == "-" => before.start..item.end(),
+        Some(after) if after.text == "," && !before.text.ends_with(':') => item.start..after.end(),
+        _ if before.text == "," && before.line == item.line => {
+            return (before.start..item.end(), String::new());
+        }
+        _ if before.text.ends_with(':') => return (item.span(), "[]".into()),
+        _ => item.span(),
+    };
+    let rest = text[part.end..item.line.end].trim_start();
+    if rest.is_empty() && text[item.line.start..part.start].trim().is_empty() {
+        let end = text[item.line.end..].find('\n').map_or(text.len(), |n| item.line.end + n + 1);
+        return (item.line.start..end, String::new());
+    }
+    (part.start..item.line.end - rest.len(), String::new())
+}
+
+/// A word, a quoted string or a bracket, outside comments.
+struct Token<'a> {
+    text: &'a str,
+    start: usize,
+    /// Its line, without the line's end.
+    line: Range<usize>,
+}
+
+impl Token<'_> {
+    fn end(&self) -> usize {
+        self.start + self.text.len()
+    }
+
+    fn span(&self) -> Range<usize> {
+        self.start..self.end()
+    }
+
+    fn column(&self) -> usize {
+        self.start - self.line.start
+    }
+
+    fn indent(&self) -> String {
+        " ".repeat(self.column())
+    }
+}
+
+fn tokens(text: &str) -> Vec<Token<'_>> {
+    const PUNCTUATION: [char; 5] = ['[', ']', '{', '}', ','];
+    let mut tokens = Vec::new();
+    let mut offset = text.len() - text.trim_start_matches('\u{feff}').len();
+    for whole in text[offset..].split_inclusive('\n') {
+        let content = whole.trim_end_matches(['\r', '\n']);
+        let line = offset..offset + content.len();
+        offset += whole.len();
+        let mut rest = content.trim_start();
+        while let Some(first) = rest.chars().next().filter(|&first| first != '#') {
+            let length = match first {
+                '"' | '\'' => rest[1..].find(first).map(|close| close + 2),
+                _ if PUNCTUATION.contains(&first) => Some(1),
+                _ => rest.find(|c: char| c.is_whitespace() || PUNCTUATION.contains(&c)),
+            };
+            let (text, after) = rest.split_at(length.unwrap_or(rest.len()));
+            tokens.push(Token { text, start: line.end - rest.len(), line: line.clone() });
+            rest = after.trim_start();
+        }
+    }
+    tokens
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The text before and after, where `«…»` marks what only the longer of the two has.
+    fn both(marked: &str) -> (String, String) {
+        let pieces = || marked.split(['«', '»']);
+        (pieces().step_by(2).collect(), pieces().collect())
+    }
+
+    fn rule() -> Rule {
+        "new.test".parse().unwrap()
+    }
+
+    #[test]
+    fn adding_and_removing_touch_nothing_but_the_rule() {
+        for marked in [
+            "# top\nnetwork:\n  allow:  # why\n    - a.test  # mine\n«    - new.test\n»\n  # next\n  deny: [b.test]\n",
+            "network:\n  allow:\n  - a.test\n«  - new.test\n»  mode: audit\n",
+            "\u{feff}network:\r\n  allow:\r\n    - a.test\r\n«    - new.test\r\n»",
+            "network:\n  allow:\n«    - new.test\n»  deny: b.test\n",
+            "network:\n  allow: [a.test, \"[2001:db8::1]:443\"«, new.test»] # ]\n",
+            "network:\n  allow: [«new.test»]\n",
+            "network:\n  allow: [\n    a.test, # mine\n«    new.test,\n»  ]\n",
+            "network: {deny: [new.test], allow: &list [a.test«, new.test»]}",
+            "agent:\n  build_script: |\n    echo 'allow: [new.test]\n    allow: [x]\nnetwork:\n  allow: [a.test«, new.test»]\n",
+        ] {
+            let (without, with) = both(marked);
+            assert_eq!(add(&without, List::Allow, &rule()).as_ref(), Some(&with));
+            assert_eq!(add(&with, List::Allow, &rule()).as_ref(), Some(&with));
+            assert_eq!(remove(&with, List::Allow, &rule()), Some(without));
+        }
+    }
+
+    #[test]
+    fn what_is_missing_around_the_rule_is_added() {
+        for marked in [
+            "# nothing yet«\nnetwork:\n  allow:\n    - new.test\n»",
+            "network: # mine\n«    allow:\n        - new.test\n»    presets: [github]\n",
+            "network:\n«  allow:\n    - new.test\n»env: []\n",
+            "network: {«allow: [new.test], »mode: audit}",
+            "network:\n  allow: «[»a.test«, new.test]» # lone\n",
+        ] {
+            let (without, with) = both(marked);
+            assert_eq!(add(&without, List::Allow, &rule()), Some(with));
+        }
+    }
+
+    #[test]
+    fn every_spelling_is_removed_and_its_comment_stays() {
+        let (without, with) =
+            both("network:\n  allow:\n    «- 'NEW.test.' »# why\n    - a.test\n«    - new.test\n»");
+        assert_eq!(remove(&with, List::Allow, &rule()), Some(without));
+    }
+
+    #[test]
+    fn a_wildcard_is_quoted() {
+        let added = add("network: {deny: []}", List::Deny, &"*.a.test".parse().unwrap());
+        assert_eq!(added.unwrap(), "network: {deny: [\"*.a.test\"]}");
+    }
+
+    #[test]
+    fn an_edit_that_would_change_more_is_not_made() {
+        let shared = "network:\n  allow: &both [a.test]\n  deny: *both\n";
+        assert_eq!(add(shared, List::Allow, &rule()), None);
+    }
+}

@@ -1,0 +1,119 @@
+//! `--save`: changes a policy file on disk, all at once or not at all.
+
+use std::{
+    fs::{Metadata, Permissions},
+    io::{self, Write},
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    path::{Path, PathBuf},
+};
+
+use agentbox_policies::{Network, Presets, Rule};
+use anyhow::{Context, Result, ensure};
+
+use super::rewrite::{self, List};
+use crate::policy_flags;
+
+pub struct PolicyFile {
+    path: PathBuf,
+    text: String,
+    /// `None` if the file is yet to be made.
+    metadata: Option<Metadata>,
+}
+
+impl PolicyFile {
+    pub fn open(path: PathBuf) -> Result<Self> {
+        let metadata = path.symlink_metadata().ok();
+        // The file often lies in the workspace, where the sandbox can put a link in its place.
+        ensure!(
+            metadata.as_ref().is_none_or(Metadata::is_file),
+            "{} is a link or no ordinary file; give --save the file itself",
+            path.display()
+        );
+        let text = if metadata.is_some() { policy_flags::read(&path)? } else { String::new() };
+        policy_flags::parse(&text, &path)?;
+        Ok(Self { path, text, metadata })
+    }
+
+    pub fn add(&mut self, list: List, rule: &Rule) -> Result<()> {
+        self.text = rewrite::add(&self.text, list, rule).with_context(|| self.advice(list))?;
+        Ok(())
+    }
+
+    pub fn remove(&mut self, list: List, rule: &Rule) -> Result<()> {
+        self.text = rewrite::remove(&self.text, list, rule).with_context(|| self.advice(list))?;
+        Ok(())
+    }
+
+    fn advice(&self, list: List) -> String {
+        format!(
+            "the sandbox has changed, but {:?} in {} is written in a way that --save cannot edit; \
+             change it by hand",
+            list.key(),
+            self.path.display()
+        )
+    }
+
+    pub fn presets_allow(&self, rule: &Rule) -> bool {
+        let known = Presets::builtin();
+        let named = Network::from_yaml(&self.text, "").unwrap_or_default().presets;
+        named.iter().filter_map(|name| known.get(name)).any(|preset| preset.allow.contains(rule))
+    }
+
+    pub fn store(&self) -> Result<()> {
+        let path = self.path.display();
+        self.replace().with_context(|| format!("the sandbox has changed, but {path} cannot be"))?;
+        let _ = writeln!(io::stdout(), "saved in {path}");
+        Ok(())
+    }
+
+    fn replace(&self) -> io::Result<()> {
+        let folder = self.path.parent().unwrap_or(Path::new(""));
+        let mut file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)?;
+        if let Some(old) = &self.metadata {
+            // Only root can give a file away, and only root needs to.
+            let _ = fchown(&file, Some(old.uid()), Some(old.gid()));
+            file.as_file().set_permissions(old.permissions())?;
+        }
+        file.write_all(self.text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(&self.path)?;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use super::*;
+
+    #[test]
+    fn a_file_is_made_if_missing_and_keeps_its_mode_if_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("Agentfile");
+        let allow = |rule: &str| {
+            let mut file = PolicyFile::open(path.clone()).unwrap();
+            file.add(List::Allow, &rule.parse().unwrap()).unwrap();
+            file.replace().unwrap();
+        };
+        allow("a.test");
+        fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();
+        allow("b.test");
+        let expected = "network:\n  allow:\n    - a.test\n    - b.test\n";
+        assert_eq!(fs::read_to_string(&path).unwrap(), expected);
+        assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o640);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_link_and_a_faulty_file_are_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let [empty, link, faulty] = ["empty", "link", "faulty"].map(|n| folder.path().join(n));
+        fs::write(&empty, "").unwrap();
+        symlink(&empty, &link).unwrap();
+        fs::write(&faulty, "network: {alow: a.test}").unwrap();
+        assert!(PolicyFile::open(link).is_err() && PolicyFile::open(faulty).is_err());
+    }
+}
