@@ -9,7 +9,7 @@ mod types;
 
 pub use bus::{BUS_NAME, DaemonProxy, Error, OBJECT_PATH, connect};
 pub use names::{InvalidName, SandboxId, SandboxName};
-pub use types::{Backend, Lease, LearnedAddress, Notice, NoticeKind, Request, SandboxStatus};
+pub use types::{Backend, LearnedAddress, Lease, Notice, NoticeKind, Request, SandboxStatus};
 
 /// The group whose members may use the daemon.
 pub const GROUP: &str = "agentbox";

@@ -8,13 +8,16 @@
 use std::{fmt, net::IpAddr, str::FromStr};
 
 use agentbox_policies::{DomainName, Network, Protocol, Reason};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{SandboxId, SandboxName};
 
 /// The version of the format, in each [`Header`].
 pub const VERSION: u32 = 1;
+
+/// How long after its `time` an entry takes repeats; so `last` is never later than that.
+pub const FOLD_WINDOW: SignedDuration = SignedDuration::from_mins(10);
 
 /// The name of one file of a run's log: `<start>.<sandbox>.<id>.<part>.jsonl`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

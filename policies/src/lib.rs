@@ -22,6 +22,7 @@ mod file;
 mod moment;
 mod name;
 mod network;
+mod overlap;
 mod policy;
 mod port;
 mod ports;

@@ -24,6 +24,13 @@ pub struct Span {
 pub struct Ports(Vec<Span>);
 
 impl Ports {
+    /// Every port of both protocols, for good.
+    pub fn everything() -> Self {
+        let (expires, deadline) = (Moment::NEVER, Moment::NEVER);
+        let all = |protocol| Span { protocol, ports: PortRange::ALL, expires, deadline };
+        Self(vec![all(Protocol::Tcp), all(Protocol::Udp)])
+    }
+
     /// The spans, TCP first and then by port.
     pub fn spans(&self) -> &[Span] {
         &self.0

@@ -1,0 +1,57 @@
+//! The first program of every sandbox: waits until the daemon has armed it, then becomes the
+//! workload. It is linked statically and uses no crate, so that it runs in any image.
+
+use std::{
+    env,
+    io::{ErrorKind, Read},
+    os::unix::{net::UnixStream, process::CommandExt},
+    process::{Command, ExitCode},
+    time::Duration,
+};
+
+const SOCKET: &str = "/run/agentbox/gate.sock";
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn main() -> ExitCode {
+    if let Err(why) = wait_until_armed() {
+        eprintln!("agentbox: the workload was not started: {why}");
+        return ExitCode::from(125);
+    }
+    let mut arguments = env::args_os().skip(1);
+    let Some(program) = arguments.next() else {
+        eprintln!("agentbox: there is no command to run: give one after --");
+        return ExitCode::from(125);
+    };
+    reset_signals();
+    let error = Command::new(&program).args(arguments).exec();
+    eprintln!("agentbox: cannot run {program:?}: {error}");
+    ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
+
+/// The daemon answers `armed`, or why not.
+fn wait_until_armed() -> Result<(), String> {
+    let mut answer = String::new();
+    UnixStream::connect(SOCKET)
+        .and_then(|mut daemon| {
+            daemon.set_read_timeout(Some(PATIENCE))?;
+            daemon.read_to_string(&mut answer)
+        })
+        .map_err(|error| format!("agentboxd does not answer ({error}); is it running?"))?;
+    match answer.as_str() {
+        "armed" => Ok(()),
+        "" => Err("agentboxd stopped before it had armed the sandbox".into()),
+        _ => Err(answer),
+    }
+}
+
+/// bubblewrap is started with the terminal's signals ignored, and that outlives `exec`.
+#[expect(unsafe_code, reason = "the standard library cannot set a signal's action")]
+fn reset_signals() {
+    unsafe extern "C" {
+        fn signal(number: i32, handler: usize) -> usize;
+    }
+    for number in 1..32 {
+        // SAFETY: handler 0 is SIG_DFL, which runs no code of ours.
+        unsafe { signal(number, 0) };
+    }
+}

@@ -1,0 +1,374 @@
+//! Writing one run's log, in the format of [`agentbox_api::log`].
+
+use std::{
+    collections::HashMap,
+    fs::{self, File, OpenOptions},
+    io::{self, BufRead, BufReader},
+    net::IpAddr,
+    os::unix::fs::{FileExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use agentbox_api::{
+    log::{Entry, FOLD_WINDOW, FileName, Header, Kind, VERSION},
+    paths::LOG_DIR,
+};
+use agentbox_policies::{DomainName, Network, Protocol, Reason};
+use jiff::Timestamp;
+
+use super::Denial;
+use crate::{clock, host::files};
+
+/// A run keeps three parts: its first, and its latest two.
+const PART_BYTES: u64 = 8 << 20;
+/// Room for the end of a line, from `"last"` on, at its longest.
+const TAIL_BYTES: usize = 64;
+const MAX_FOLDS: usize = 1024;
+const MAX_OWED_CHANGES: usize = 256;
+
+pub struct RunLog {
+    directory: PathBuf,
+    owner: u32,
+    /// The part being written.
+    name: FileName,
+    part: Option<Part>,
+    part_bytes: u64,
+    policy: Network,
+    folds: HashMap<Repeat, Fold>,
+    /// What could not be written yet, as on a full disk.
+    owed_count: u64,
+    owed_changes: Vec<Entry>,
+    unwritten: u64,
+}
+
+/// What makes two denials the same. Not the pid: a retry is often a new process.
+type Repeat = (
+    (Kind, Reason, bool),
+    (Option<DomainName>, Option<IpAddr>, Option<u16>, Option<Protocol>),
+    Option<String>,
+);
+
+struct Fold {
+    first: Timestamp,
+    count: u64,
+    tail_offset: u64,
+}
+
+struct Part {
+    file: File,
+    length: u64,
+}
+
+impl RunLog {
+    /// No file is made before there is something to write.
+    pub fn new(owner: u32, name: FileName, policy: Network) -> Self {
+        Self {
+            directory: Path::new(LOG_DIR).join(owner.to_string()),
+            owner,
+            name,
+            part: None,
+            part_bytes: PART_BYTES,
+            policy,
+            folds: HashMap::new(),
+            owed_count: 0,
+            owed_changes: Vec::new(),
+            unwritten: 0,
+        }
+    }
+
+    pub fn set_policy(&mut self, policy: Network) {
+        self.policy = policy;
+    }
+
+    /// Logs a denial or counts it. Gives its entry unless it is a repeat.
+    pub fn denial(&mut self, denial: &Denial) -> Option<Entry> {
+        let repeat = (
+            (denial.kind, denial.reason, denial.enforced),
+            (denial.name.clone(), denial.address, denial.port, denial.protocol),
+            denial.command(),
+        );
+        if let (Some(fold), Some(part)) = (self.folds.get_mut(&repeat), &self.part)
+            && denial.time.duration_since(fold.first) <= FOLD_WINDOW
+            && part
+                .file
+                .write_all_at(&tail(denial.time.max(fold.first), fold.count + 1), fold.tail_offset)
+                .is_ok()
+        {
+            fold.count += 1;
+            return None;
+        }
+        let entry = Entry {
+            name: denial.name.clone(),
+            address: denial.address,
+            port: denial.port,
+            protocol: denial.protocol,
+            pid: denial.process.map(|process| process.pid as u32).filter(|&pid| pid != 0),
+            command: denial.command(),
+            reason: Some(denial.reason),
+            rule: denial.rule.as_ref().map(ToString::to_string),
+            enforced: denial.enforced,
+            ..self.entry(denial.kind, denial.time, 1)
+        };
+        match self.append(&entry) {
+            Ok(tail_offset) => {
+                if self.folds.len() == MAX_FOLDS {
+                    self.folds.clear();
+                }
+                self.folds.insert(repeat, Fold { first: denial.time, count: 1, tail_offset });
+            }
+            Err(error) => {
+                if self.unwritten == 0 {
+                    log::error!(
+                        "cannot write the log of {}, only count: {error}",
+                        self.name.sandbox
+                    );
+                }
+                self.unwritten += 1;
+                self.owed_count += 1;
+            }
+        }
+        Some(entry)
+    }
+
+    pub fn policy_change(&mut self, change: String, uid: Option<u32>) {
+        let entry = self.entry(Kind::Policy, clock::date(Default::default()), 1);
+        if self.owed_changes.len() < MAX_OWED_CHANGES {
+            self.owed_changes.push(Entry { change: Some(change), uid, enforced: false, ..entry });
+        }
+        self.flush();
+    }
+
+    /// Counts denials of which nothing more is known. [`Self::flush`] writes the count.
+    pub fn lose(&mut self, count: u64) {
+        self.owed_count += count;
+    }
+
+    /// How many denials were lost because the log could not be written.
+    pub fn unwritten(&self) -> u64 {
+        self.unwritten
+    }
+
+    /// Writes what is owed. False if something still is.
+    pub fn flush(&mut self) -> bool {
+        while let Some(change) = self.owed_changes.first().cloned()
+            && self.append(&change).is_ok()
+        {
+            self.owed_changes.remove(0);
+        }
+        if self.owed_count > 0 {
+            let lost = self.entry(Kind::Lost, clock::date(Default::default()), self.owed_count);
+            if self.append(&lost).is_ok() {
+                self.owed_count = 0;
+            }
+        }
+        self.owed_count == 0 && self.owed_changes.is_empty()
+    }
+
+    /// Takes the log from a sandbox that has ended.
+    pub fn close(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.owner, self.name.clone(), Network::default()))
+    }
+
+    fn entry(&self, kind: Kind, time: Timestamp, count: u64) -> Entry {
+        Entry {
+            time,
+            sandbox: self.name.sandbox.clone(),
+            id: self.name.id.clone(),
+            kind,
+            name: None,
+            address: None,
+            port: None,
+            protocol: None,
+            pid: None,
+            command: None,
+            reason: None,
+            rule: None,
+            change: None,
+            uid: None,
+            enforced: true,
+            last: time,
+            count,
+        }
+    }
+
+    /// Gives the offset of the line's tail.
+    fn append(&mut self, entry: &Entry) -> io::Result<u64> {
+        let mut part = match self.part.take() {
+            Some(part) => part,
+            None => self.resume()?,
+        };
+        if part.length >= self.part_bytes {
+            self.folds.clear();
+            self.name.part += 1;
+            if let Err(error) = self.drop_part() {
+                log::warn!("cannot rotate the log of {}: {error}", self.name.sandbox);
+            }
+            part = self.open(self.name.part)?;
+        }
+        self.part.insert(part).append(entry)
+    }
+
+    /// Opens the latest part, which an earlier daemon may have begun.
+    fn resume(&mut self) -> io::Result<Part> {
+        if !self.directory.exists() {
+            files::make_dir(&self.directory, 0o700).map_err(io::Error::other)?;
+            if let Err(error) = files::share_dir(&self.directory, self.owner) {
+                log::warn!("{error:#}; only root can read that log");
+            }
+        }
+        if self.path(0).exists() {
+            let names = files::names_in(&self.directory).filter_map(|name| FileName::parse(&name));
+            self.name.part = names
+                .filter(|name| name.id == self.name.id)
+                .map(|name| name.part)
+                .max()
+                .unwrap_or(0);
+        }
+        self.open(self.name.part)
+    }
+
+    fn path(&self, part: u32) -> PathBuf {
+        self.directory.join(FileName { part, ..self.name.clone() }.to_string())
+    }
+
+    fn open(&self, part: u32) -> io::Result<Part> {
+        // The folder decides who may read.
+        let file = OpenOptions::new()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o644)
+            .open(self.path(part))?;
+        let mut part = Part { length: file.metadata()?.len(), file };
+        let mut last_byte = [0];
+        if part.length == 0 {
+            let header =
+                serde_json::to_string(&Header { version: VERSION, policy: self.policy.clone() })?;
+            part.write(format!("{header}\n").as_bytes())?;
+        } else if part.file.read_exact_at(&mut last_byte, part.length - 1).is_ok()
+            && last_byte != *b"\n"
+        {
+            part.write(b"\n")?;
+        }
+        Ok(part)
+    }
+
+    /// Removes the third latest part. Its changes of policy, and a count of the rest, go to the end
+    /// of the first: a sandbox cannot hide them under a flood.
+    fn drop_part(&self) -> io::Result<()> {
+        let Some(dropped @ 1..) = self.name.part.checked_sub(2) else { return Ok(()) };
+        let path = self.path(dropped);
+        let lines = BufReader::new(File::open(&path)?).split(b'\n').map_while(Result::ok);
+        let (mut kept, mut lost) = (Vec::new(), None);
+        for entry in lines.filter_map(|line| serde_json::from_slice::<Entry>(&line).ok()) {
+            match entry.kind {
+                Kind::Policy => kept.push(entry),
+                _ => {
+                    lost.get_or_insert_with(|| self.entry(Kind::Lost, entry.time, 0)).count +=
+                        entry.count
+                }
+            }
+        }
+        kept.extend(lost);
+        kept.sort_by_key(|entry| entry.time);
+        // First, since it is what makes room on a full disk.
+        fs::remove_file(path)?;
+        let mut first = self.open(0)?;
+        kept.iter().try_for_each(|entry| first.append(entry).map(drop))
+    }
+}
+
+impl Part {
+    fn append(&mut self, entry: &Entry) -> io::Result<u64> {
+        let json = serde_json::to_string(entry)?;
+        let (head, _) = json.rsplit_once("\"last\":").ok_or(io::ErrorKind::InvalidData)?;
+        let tail_offset = self.length + head.len() as u64;
+        self.write(&[head.as_bytes(), &tail(entry.last, entry.count), b"\n"].concat())?;
+        Ok(tail_offset)
+    }
+
+    /// All or nothing, so that a full disk tears no line.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file
+            .write_all_at(bytes, self.length)
+            .inspect_err(|_| drop(self.file.set_len(self.length)))?;
+        self.length += bytes.len() as u64;
+        Ok(())
+    }
+}
+
+fn tail(last: Timestamp, count: u64) -> Vec<u8> {
+    format!("{:TAIL_BYTES$}", format!("\"last\":\"{last}\",\"count\":{count}}}")).into_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn log_in(directory: &Path) -> RunLog {
+        let name = FileName::parse("1.calm-otter.000102abcdff.0.jsonl").unwrap();
+        RunLog {
+            directory: directory.into(),
+            part_bytes: 4096,
+            ..RunLog::new(0, name, Network::default())
+        }
+    }
+
+    fn lookup(name: &str) -> Denial {
+        Denial { name: name.parse().ok(), ..Denial::new(Kind::Dns, Reason::UnlistedName) }
+    }
+
+    fn entries(directory: &Path) -> Vec<Entry> {
+        let texts = files::names_in(directory)
+            .map(|name| fs::read_to_string(directory.join(name)).unwrap());
+        let parse = |text: String| {
+            text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect::<Vec<_>>()
+        };
+        texts.flat_map(parse).collect()
+    }
+
+    #[test]
+    fn repeats_fold_into_one_entry_until_the_window_ends() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut log = log_in(dir.path());
+        for name in ["a.test"; 1000].into_iter().chain(["b.test", "a.test"]) {
+            log.denial(&lookup(name));
+        }
+        log.denial(&Denial { time: Timestamp::now() + FOLD_WINDOW * 2, ..lookup("a.test") });
+        assert_eq!(
+            entries(dir.path()).iter().map(|entry| entry.count).collect::<Vec<_>>(),
+            [1001, 1, 1]
+        );
+    }
+
+    #[test]
+    fn a_flood_is_capped_and_counted_and_hides_neither_the_start_nor_a_change_of_policy() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut log = log_in(dir.path());
+        for n in 0..500 {
+            log.denial(&lookup(&format!("n{n}.test")));
+            if n == 250 {
+                log.policy_change("allow a.test".into(), Some(1000));
+            }
+        }
+        assert_eq!(files::names_in(dir.path()).count(), 3);
+        let (changes, rest): (Vec<_>, Vec<_>) =
+            entries(dir.path()).into_iter().partition(|entry| entry.kind == Kind::Policy);
+        assert_eq!(changes.len(), 1);
+        assert_eq!(rest.iter().map(|entry| entry.count).sum::<u64>(), 500);
+        for name in ["n0.test", "n499.test"] {
+            assert!(rest.iter().any(|entry| entry.name == name.parse().ok()), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_torn_last_line_costs_no_later_entry() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut log = log_in(dir.path());
+        log.denial(&lookup("a.test"));
+        log.part.as_mut().unwrap().write(b"{\"time\":\"20").unwrap();
+        log_in(dir.path()).denial(&lookup("b.test"));
+        assert_eq!(entries(dir.path()).len(), 2);
+    }
+}

@@ -1,0 +1,140 @@
+//! The queue of work for a sandbox's holder, who writes denials to the stderr of the denied.
+
+use std::{
+    collections::{HashSet, VecDeque},
+    hash::{BuildHasher, RandomState},
+    os::fd::OwnedFd,
+};
+
+use agentbox_api::{Notice, NoticeKind};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    task::{JoinHandle, spawn_blocking},
+};
+
+use super::Denial;
+use crate::{host::process::Process, kernel::hooks::HOLD};
+
+const MAX_LINES: usize = 128;
+const MAX_TOLD: usize = 4096;
+const MAX_LISTENERS: usize = 256;
+
+#[derive(Default)]
+pub struct Relay {
+    queue: Mutex<Queue>,
+    work: Notify,
+    /// How many lines the holder has dealt with.
+    written: watch::Sender<u64>,
+    /// Held by the one call of [`Self::next`] that is under way.
+    lent: tokio::sync::Mutex<Lent>,
+}
+
+#[derive(Default)]
+struct Queue {
+    lines: VecDeque<(Option<Process>, String)>,
+    queued: u64,
+    listeners: VecDeque<(u16, Vec<OwnedFd>)>,
+    /// Hashes of each process with what it was told.
+    told: HashSet<u64>,
+    hasher: RandomState,
+    closed: bool,
+}
+
+/// The stderr that was last handed over. The sandbox chose it, and can make the last `close` of it
+/// block, as with a lingering socket. So a copy is kept, to be closed on another thread.
+#[derive(Default)]
+struct Lent {
+    line: Option<Option<OwnedFd>>,
+    closing: Option<JoinHandle<()>>,
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        if let Some(Some(stderr)) = self.line.take() {
+            spawn_blocking(|| drop(stderr));
+        }
+    }
+}
+
+impl Relay {
+    /// Queues a line, unless this process has had it or the queue is full.
+    pub fn tell(&self, denial: &Denial, line: String) {
+        let process = denial.process.as_ref().and_then(Process::from_hook);
+        let mut queue = self.queue.lock();
+        if queue.told.len() == MAX_TOLD {
+            queue.told.clear();
+        }
+        // One name may have many addresses, and clients try them all.
+        let address = denial.address.filter(|_| denial.name.is_none());
+        let key =
+            queue.hasher.hash_one((process, &denial.name, address, denial.port, denial.reason));
+        if queue.lines.len() < MAX_LINES && queue.told.insert(key) {
+            queue.lines.push_back((process, line));
+            queue.queued += 1;
+            self.work.notify_one();
+        }
+    }
+
+    /// Queues the listeners of a `host:` port.
+    pub fn hand_over(&self, port: u16, listeners: Vec<OwnedFd>) {
+        let mut queue = self.queue.lock();
+        if !listeners.is_empty() && queue.listeners.len() < MAX_LISTENERS {
+            queue.listeners.push_back((port, listeners));
+            self.work.notify_one();
+        }
+    }
+
+    /// Waits until the lines queued so far are written, or as long as a caller may be held.
+    pub fn written(&self) -> impl Future<Output = ()> + use<> {
+        let (queued, mut written) = (self.queue.lock().queued, self.written.subscribe());
+        async move {
+            drop(tokio::time::timeout(HOLD, written.wait_for(|&written| written >= queued)).await)
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        *self.written.borrow() >= self.queue.lock().queued
+    }
+
+    /// The next notice, the last being done. `None` once the sandbox has ended.
+    pub async fn next(&self) -> Option<Notice> {
+        let mut lent = self.lent.lock().await;
+        if let Some(stderr) = lent.line.take() {
+            self.written.send_modify(|written| *written += 1);
+            lent.closing = stderr.map(|stderr| spawn_blocking(|| drop(stderr)));
+        }
+        if let Some(closing) = lent.closing.take() {
+            closing.await.ok()?;
+        }
+        loop {
+            {
+                let mut queue = self.queue.lock();
+                if let Some((port, listeners)) = queue.listeners.pop_front() {
+                    let fds = listeners.into_iter().map(Into::into).collect();
+                    return Some(Notice {
+                        kind: NoticeKind::HostPort,
+                        line: String::new(),
+                        port,
+                        fds,
+                    });
+                }
+                if let Some((process, line)) = queue.lines.pop_front() {
+                    let stderr =
+                        lent.line.insert(process.and_then(|process| process.stderr().ok()));
+                    let fds = stderr.iter().flat_map(OwnedFd::try_clone).map(Into::into).collect();
+                    return Some(Notice { kind: NoticeKind::Denial, line, port: 0, fds });
+                }
+                if queue.closed {
+                    return None;
+                }
+            }
+            self.work.notified().await;
+        }
+    }
+
+    pub fn close(&self) {
+        self.queue.lock().closed = true;
+        self.work.notify_one();
+    }
+}

@@ -1,0 +1,171 @@
+//! Reading denials from the two walls.
+
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+    sync::Arc,
+};
+
+use agentbox_api::{Backend, log::Kind};
+use agentbox_ebpf::{self as ebpf, Event};
+use agentbox_policies::{Protocol, Reason};
+use aya::maps::{MapData, RingBuf};
+use tokio::{io::unix::AsyncFd, task::yield_now};
+
+use super::Denial;
+use crate::{
+    clock,
+    daemon::Daemon,
+    host::{cgroup::CgroupId, readiness::readable},
+    kernel::{connections::Connection, namespace::Namespace, nft::Refusal, protocol_of},
+    sandbox::Sandbox,
+};
+
+pub type Events = RingBuf<MapData>;
+
+/// How many are read before other tasks, such as a neighbour's lookups, get their turn.
+const TURN: usize = 16;
+/// More than the ring or the nflog socket holds: reading so many is reading all that was there.
+const BACKLOG: usize = 16384;
+
+pub fn watch_events(daemon: Arc<Daemon>) -> io::Result<impl Future<Output = ()>> {
+    let ready = readable(daemon.events.lock().as_fd().try_clone_to_owned()?)?;
+    Ok(watch(ready, move || read_events(&daemon, TURN)))
+}
+
+pub fn watch_refusals(
+    namespace: Arc<Namespace>,
+    find: impl Fn(CgroupId) -> Option<Arc<Sandbox>>,
+) -> io::Result<impl Future<Output = ()>> {
+    let ready = readable(namespace.refusals.readiness()?)?;
+    Ok(watch(ready, move || read_refusals(&namespace, &find, TURN)))
+}
+
+/// `read` says whether there may be more.
+async fn watch(source: AsyncFd<OwnedFd>, read: impl Fn() -> bool) {
+    loop {
+        while read() {
+            yield_now().await;
+        }
+        match source.readable().await {
+            Ok(mut ready) => ready.clear_ready(),
+            Err(_) => return,
+        }
+    }
+}
+
+/// Completes the log of a sandbox whose processes have gone.
+pub fn catch_up(daemon: &Daemon, sandbox: &Sandbox) {
+    read_events(daemon, BACKLOG);
+    sandbox.settle_events();
+    if let Some(namespace) = sandbox.namespace() {
+        read_refusals(&namespace, &|id| daemon.registry.lock().get(id), BACKLOG);
+        settle_refusals(daemon, &namespace);
+    }
+}
+
+/// Logs the counts of what was lost.
+pub fn settle(daemon: &Daemon, sandboxes: &[Arc<Sandbox>]) {
+    settle_refusals(daemon, &daemon.host.namespace);
+    for sandbox in sandboxes {
+        sandbox.settle_events();
+        if let (Backend::Container, Some(namespace)) = (sandbox.backend, sandbox.namespace()) {
+            settle_refusals(daemon, &namespace);
+        }
+    }
+}
+
+fn settle_refusals(daemon: &Daemon, namespace: &Namespace) {
+    if !namespace.refusals.take_overflow() {
+        return;
+    }
+    // Counted first and read after, so that nothing still on its way is taken for lost.
+    let counters = namespace.table.lock().refused().unwrap_or_default();
+    let find = |id| daemon.registry.lock().get(id);
+    read_refusals(namespace, &find, BACKLOG);
+    for (id, counter) in counters {
+        find(id).inspect(|sandbox| sandbox.settle_refusals(counter));
+    }
+}
+
+fn read_events(daemon: &Daemon, most: usize) -> bool {
+    (0..most).all(|_| {
+        let next = daemon
+            .events
+            .lock()
+            .next()
+            .map(|record| bytemuck::try_pod_read_unaligned::<Event>(&record));
+        let Some(event) = next else { return false };
+        let sandbox =
+            event.ok().and_then(|event| daemon.registry.lock().get(CgroupId(event.sandbox)));
+        if let (Ok(event), Some(sandbox)) = (event, sandbox) {
+            on_event(&sandbox, &event);
+        }
+        true
+    })
+}
+
+fn on_event(sandbox: &Sandbox, event: &Event) {
+    let to = event.to.socket_addr();
+    let denial = match (event.kind, protocol_of(event.to.protocol)) {
+        (ebpf::EVENT_PARKED, _) => None,
+        (ebpf::EVENT_CONNECT, Some(protocol)) => Some(sandbox.explain(Kind::Connect, to, protocol)),
+        (ebpf::EVENT_PACKET, Some(protocol)) => Some(sandbox.explain(Kind::Packet, to, protocol)),
+        (ebpf::EVENT_SOCKET, _) => Some(Denial::new(Kind::Connect, Reason::SocketType)),
+        (_, protocol) => Some(Denial { protocol, ..misshapen(to.ip()) }),
+    };
+    if let Some(denial) = denial {
+        let time = clock::date(clock::age(event.time));
+        sandbox.deny(&Denial {
+            time,
+            process: Some(event.process),
+            enforced: event.enforced != 0,
+            ..denial
+        });
+    }
+
+    let Some((connection, namespace)) = Connection::of(event).zip(sandbox.namespace()) else {
+        return;
+    };
+    if sandbox.relay.is_idle() {
+        return namespace.connections.abort(connection);
+    }
+    // These tasks are few: each lasts one hold at most, and the ring bounds their rate.
+    let written = sandbox.relay.written();
+    tokio::spawn(async move {
+        written.await;
+        namespace.connections.abort(connection);
+    });
+}
+
+fn read_refusals(
+    namespace: &Namespace,
+    find: &impl Fn(CgroupId) -> Option<Arc<Sandbox>>,
+    most: usize,
+) -> bool {
+    (0..most).all(|_| {
+        let Some(refusals) = namespace.refusals.next() else { return false };
+        for refusal in refusals {
+            let id = namespace.table.lock().marked(refusal.mark);
+            id.and_then(find).inspect(|sandbox| on_refusal(sandbox, &refusal));
+        }
+        true
+    })
+}
+
+fn on_refusal(sandbox: &Sandbox, refusal: &Refusal) {
+    let denial = match refusal.protocol {
+        Some(Protocol::Tcp) => sandbox.explain(Kind::Connect, refusal.to, Protocol::Tcp),
+        Some(Protocol::Udp) => {
+            let process = sandbox.host.maps.lock().dialler(sandbox.cgroup, refusal.to);
+            Denial { process, ..sandbox.explain(Kind::Packet, refusal.to, Protocol::Udp) }
+        }
+        None => misshapen(refusal.to.ip()),
+    };
+    sandbox.saw_refusal();
+    sandbox.deny(&Denial { enforced: true, ..denial });
+}
+
+fn misshapen(address: std::net::IpAddr) -> Denial {
+    Denial { address: Some(address), ..Denial::new(Kind::Packet, Reason::PacketShape) }
+}

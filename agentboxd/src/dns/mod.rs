@@ -1,0 +1,9 @@
+//! A sandbox's resolver: filter, forward, admit to both walls, and only then answer.
+
+mod answer;
+mod listen;
+mod message;
+mod resolve;
+mod upstream;
+
+pub use listen::Sockets;

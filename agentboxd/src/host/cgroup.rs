@@ -1,0 +1,182 @@
+//! The cgroups of sandboxes: `agentbox.slice/agentbox-ID.slice`, with or without systemd.
+
+use std::{
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use agentbox_api::SandboxId;
+use anyhow::{Context, Result, bail};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    files::{names_in, or_absent},
+    process::Process,
+    systemd::Systemd,
+};
+
+const MOUNTS: &str = "/sys/fs/cgroup";
+const SLICE: &str = "agentbox.slice";
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The kernel's number for a cgroup, never used again. Both walls know a sandbox by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CgroupId(pub u64);
+
+impl CgroupId {
+    pub fn of(directory: &Path) -> io::Result<Self> {
+        Ok(Self(fs::metadata(directory)?.ino()))
+    }
+}
+
+pub struct Cgroups {
+    slice: PathBuf,
+    systemd: Option<Systemd>,
+}
+
+/// The name of a sandbox's cgroup. The dash makes systemd nest it under [`SLICE`].
+pub fn slice_name(id: &SandboxId) -> String {
+    format!("agentbox-{id}.slice")
+}
+
+/// A sandbox's cgroup, from the root of the hierarchy.
+pub fn path(id: &SandboxId) -> String {
+    format!("/{SLICE}/{}", slice_name(id))
+}
+
+pub fn is_sandboxed(process: Process) -> io::Result<bool> {
+    Ok(Path::new(&process.cgroup()?).starts_with(format!("/{SLICE}")))
+}
+
+pub fn contains(id: &SandboxId, process: Process) -> bool {
+    process.cgroup().is_ok_and(|cgroup| Path::new(&cgroup).starts_with(path(id)))
+}
+
+impl Cgroups {
+    pub async fn find() -> Result<Self> {
+        let is_v2 = |path: &PathBuf| {
+            rustix::fs::statfs(path).is_ok_and(|fs| fs.f_type == libc::CGROUP2_SUPER_MAGIC)
+        };
+        let root =
+            [PathBuf::from(MOUNTS), Path::new(MOUNTS).join("unified")].into_iter().find(is_v2);
+        let root = root.with_context(|| {
+            format!("cgroup v2 is mounted at neither {MOUNTS} nor {MOUNTS}/unified: mount it there")
+        })?;
+        Ok(Self { slice: root.join(SLICE), systemd: Systemd::connect().await? })
+    }
+
+    /// The parent of all sandboxes, made if need be.
+    pub async fn slice(&self) -> Result<&Path> {
+        if !self.slice.is_dir() {
+            match &self.systemd {
+                Some(systemd) => systemd.start(SLICE).await?,
+                None => fs::create_dir_all(&self.slice).context("cannot make agentbox.slice")?,
+            }
+            wait_for("agentbox.slice to start", || self.slice.is_dir()).await?;
+        }
+        Ok(&self.slice)
+    }
+
+    pub fn directory(&self, id: &SandboxId) -> PathBuf {
+        self.slice.join(slice_name(id))
+    }
+
+    /// The sandboxes that have a cgroup.
+    pub fn list(&self) -> impl Iterator<Item = SandboxId> + use<> {
+        names_in(&self.slice)
+            .filter_map(|name| name.strip_prefix("agentbox-")?.strip_suffix(".slice")?.parse().ok())
+    }
+
+    pub async fn create(&self, id: &SandboxId) -> Result<CgroupId> {
+        let directory = self.directory(id);
+        match &self.systemd {
+            Some(systemd) => systemd.start_slice(&slice_name(id)).await?,
+            None => fs::create_dir(&directory).context("cannot make the sandbox's cgroup")?,
+        }
+        wait_for("the sandbox's slice to start", || directory.is_dir()).await?;
+        Ok(CgroupId::of(&directory)?)
+    }
+
+    pub async fn place(&self, id: &SandboxId, process: Process) -> Result<()> {
+        if let Some(systemd) = &self.systemd {
+            let scope = format!("agentbox-{id}-{}.scope", process.pid);
+            systemd.start_scope(&scope, &slice_name(id), process.pid).await?;
+            let settled = || contains(id, process) || !process.is_alive();
+            wait_for("the sandbox's scope to start", settled).await?;
+        } else {
+            // The kernel waits out a grace period here, for many milliseconds.
+            let procs = self.directory(id).join("cgroup.procs");
+            tokio::task::spawn_blocking(move || fs::write(procs, process.pid.to_string()))
+                .await?
+                .context("cannot move the process into the sandbox's cgroup")?;
+        }
+        if !contains(id, process) {
+            bail!("the process ended before it was in the sandbox");
+        }
+        Ok(())
+    }
+
+    /// The ids of a sandbox's cgroup and of all below it.
+    pub fn subtree(&self, id: &SandboxId) -> Vec<CgroupId> {
+        deepest_first(&self.directory(id)).iter().filter_map(|dir| CgroupId::of(dir).ok()).collect()
+    }
+
+    /// Kills every process in a sandbox, and waits until they have gone.
+    pub async fn kill(&self, id: &SandboxId) -> Result<()> {
+        let directory = self.directory(id);
+        let is_empty = || match fs::read_to_string(directory.join("cgroup.events")) {
+            Ok(events) => events.contains("populated 0"),
+            Err(_) => !directory.exists(),
+        };
+        // Each round kills again: an engine may be about to start its container.
+        let kill = || fs::write(directory.join("cgroup.kill"), "1");
+        wait_for("the sandbox's processes to end", || is_empty() || (kill().is_ok() && is_empty()))
+            .await
+    }
+
+    /// Removes an empty sandbox's cgroup, and its twins that an engine made in v1 hierarchies.
+    pub async fn remove(&self, id: &SandboxId) -> Result<()> {
+        let directory = self.directory(id);
+        if let Some(systemd) = &self.systemd
+            && let Err(error) = systemd.stop(&slice_name(id)).await
+        {
+            log::debug!("{error:#}; removing its cgroup directly");
+        }
+        let hybrid = self.slice.parent() != Some(Path::new(MOUNTS));
+        let hierarchies = hybrid.then(|| names_in(Path::new(MOUNTS))).into_iter().flatten();
+        let twins = hierarchies.map(|name| PathBuf::from(format!("{MOUNTS}/{name}{}", path(id))));
+        // The v2 cgroup goes last: while it is there, a later sweep tries again.
+        let trees: Vec<_> =
+            twins.filter(|twin| *twin != directory).chain([directory.clone()]).collect();
+        let remove = |tree: &PathBuf| {
+            deepest_first(tree).iter().all(|dir| or_absent(fs::remove_dir(dir)).is_ok())
+        };
+        wait_for("the sandbox's cgroup to be removable", || trees.iter().all(remove)).await
+    }
+}
+
+fn deepest_first(root: &Path) -> Vec<PathBuf> {
+    let mut found = vec![root.to_owned()];
+    let mut next = 0;
+    while let Some(directory) = found.get(next) {
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+        let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        found.extend(below.map(|entry| entry.path()));
+        next += 1;
+    }
+    found.reverse();
+    found
+}
+
+async fn wait_for(what: &str, mut done: impl FnMut() -> bool) -> Result<()> {
+    let started = Instant::now();
+    while !done() {
+        if started.elapsed() > PATIENCE {
+            bail!("gave up waiting for {what} after {PATIENCE:?}");
+        }
+        sleep(started.elapsed() / 8).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,10 @@
+//! What the daemon needs of the machine, apart from the two walls.
+
+pub mod addresses;
+pub mod cgroup;
+pub mod files;
+pub mod name_service;
+pub mod netns;
+pub mod process;
+pub mod readiness;
+mod systemd;

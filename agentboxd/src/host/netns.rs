@@ -1,0 +1,43 @@
+//! Doing something in a sandbox's network namespace.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    panic, thread,
+};
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use super::process::Process;
+
+pub enum NetNs {
+    /// The daemon's own.
+    Host,
+    Other(File),
+}
+
+impl NetNs {
+    pub fn of(process: Process) -> io::Result<Self> {
+        let file = process.open(|pid| File::open(format!("/proc/{pid}/ns/net")))?;
+        let is_host = file.metadata()?.ino() == fs::metadata("/proc/self/ns/net")?.ino();
+        Ok(if is_host { Self::Host } else { Self::Other(file) })
+    }
+
+    /// Runs `work` in the namespace. Sockets and children that it makes stay there. The thread is
+    /// never used again, so nothing else can end up in the wrong place.
+    pub fn enter<T: Send, E: From<io::Error> + Send>(
+        &self,
+        work: impl FnOnce() -> Result<T, E> + Send,
+    ) -> Result<T, E> {
+        let Self::Other(file) = self else { return work() };
+        thread::scope(|scope| {
+            let thread = thread::Builder::new().spawn_scoped(scope, || {
+                move_into_link_name_space(file.as_fd(), Some(LinkNameSpaceType::Network))
+                    .map_err(io::Error::from)?;
+                work()
+            })?;
+            thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+        })
+    }
+}

@@ -1,0 +1,69 @@
+//! Asking systemd for cgroups, where it is their owner.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use zbus::{Connection, OwnedObjectPath, Variant, proxy::CacheProperties};
+
+type Property<'a> = (&'a str, Variant<'a>);
+
+#[zbus::proxy(
+    interface = "org.freedesktop.systemd1.Manager",
+    default_service = "org.freedesktop.systemd1",
+    default_path = "/org/freedesktop/systemd1"
+)]
+trait Manager {
+    fn start_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
+
+    fn stop_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
+
+    fn start_transient_unit(
+        &self,
+        name: &str,
+        mode: &str,
+        properties: &[Property<'_>],
+        auxiliary: &[(&str, &[Property<'_>])],
+    ) -> zbus::Result<OwnedObjectPath>;
+}
+
+/// Each request only queues a job: the caller waits for its effect on the cgroup tree.
+pub struct Systemd(ManagerProxy<'static>);
+
+impl Systemd {
+    /// `None` if the host was not booted with systemd.
+    pub async fn connect() -> Result<Option<Self>> {
+        if !Path::new("/run/systemd/system").is_dir() {
+            return Ok(None);
+        }
+        let bus = Connection::system().await.context(
+            "systemd runs here, but the system bus does not answer: install and start dbus",
+        )?;
+        let manager = ManagerProxy::builder(&bus).cache_properties(CacheProperties::No);
+        Ok(Some(Self(manager.build().await?)))
+    }
+
+    pub async fn start(&self, unit: &str) -> Result<()> {
+        let job = self.0.start_unit(unit, "replace").await;
+        job.map(drop).with_context(|| format!("systemd did not start {unit}"))
+    }
+
+    pub async fn start_slice(&self, unit: &str) -> Result<()> {
+        self.start_transient(unit, Vec::new()).await
+    }
+
+    pub async fn start_scope(&self, unit: &str, slice: &str, pid: u32) -> Result<()> {
+        self.start_transient(unit, vec![("Slice", slice.into()), ("PIDs", vec![pid].into())]).await
+    }
+
+    async fn start_transient(&self, unit: &str, mut properties: Vec<Property<'_>>) -> Result<()> {
+        properties.push(("Description", "agentbox sandbox".into()));
+        properties.push(("CollectMode", "inactive-or-failed".into()));
+        let job = self.0.start_transient_unit(unit, "fail", &properties, &[]).await;
+        job.map(drop).with_context(|| format!("systemd did not start {unit}"))
+    }
+
+    pub async fn stop(&self, unit: &str) -> Result<()> {
+        let job = self.0.stop_unit(unit, "replace").await;
+        job.map(drop).with_context(|| format!("systemd did not stop {unit}"))
+    }
+}

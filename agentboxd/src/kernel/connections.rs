@@ -1,0 +1,104 @@
+//! Listing and aborting TCP connections from outside, through sock_diag.
+
+use std::{io, net::SocketAddr};
+
+use agentbox_ebpf::Event;
+use netlink_packet_core::Nla as _;
+use netlink_packet_sock_diag::{
+    AF_INET, AF_INET6, IPPROTO_TCP, SOCK_DESTROY, SockDiagMessage,
+    inet::{ExtensionFlags, InetRequest, InetResponse, SocketId, StateFlags, nlas::Nla},
+};
+
+use super::netlink::{Netlink, Requests};
+use crate::host::cgroup::CgroupId;
+
+const INET_DIAG_CGROUP_ID: u16 = 21;
+
+pub struct Connections(Netlink);
+
+/// One TCP socket. Its cookie makes sure that no other is taken for it.
+pub struct Connection {
+    family: u8,
+    id: SocketId,
+}
+
+impl Connection {
+    /// The socket that a hook asks to have aborted.
+    pub fn of(event: &Event) -> Option<Self> {
+        let address = |endpoint: agentbox_ebpf::Endpoint| match event.family {
+            AF_INET => endpoint.socket_addr().ip(),
+            _ => endpoint.address.into(),
+        };
+        let id = SocketId {
+            source_port: event.from.port,
+            destination_port: event.to.port,
+            source_address: address(event.from),
+            destination_address: address(event.to),
+            interface_id: 0,
+            cookie: bytemuck::cast([event.cookie as u32, (event.cookie >> 32) as u32]),
+        };
+        (event.cookie != 0).then_some(Self { family: event.family, id })
+    }
+
+    pub fn remote(&self) -> SocketAddr {
+        SocketAddr::new(self.id.destination_address.to_canonical(), self.id.destination_port)
+    }
+
+    /// Whether both ends are on one address, as when it was accepted from the host.
+    pub fn is_local(&self) -> bool {
+        self.id.source_address == self.id.destination_address || self.remote().ip().is_loopback()
+    }
+}
+
+impl Connections {
+    /// For the calling thread's network namespace.
+    pub fn open() -> io::Result<Self> {
+        Netlink::open(rustix::net::netlink::SOCK_DIAG).map(Self)
+    }
+
+    /// The connections that were made in any of `cgroups`.
+    pub fn list(&self, cgroups: &[CgroupId]) -> io::Result<Vec<Connection>> {
+        let mut connections = Vec::new();
+        for (family, any) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
+            for message in self.0.dump(request(family, any))? {
+                if let SockDiagMessage::InetResponse(socket) = message
+                    && cgroup_of(&socket).is_some_and(|cgroup| cgroups.contains(&cgroup))
+                {
+                    connections.push(Connection { family, id: socket.header.socket_id });
+                }
+            }
+        }
+        Ok(connections)
+    }
+
+    /// Fails the socket's calls with ECONNABORTED, and sends its peer a reset.
+    pub fn abort(&self, connection: Connection) {
+        let mut requests = Requests::default();
+        requests.push_as(SOCK_DESTROY, 0, request(connection.family, connection.id));
+        // It may be gone already. If the kernel cannot abort it, the hooks still drop its packets.
+        if let Err(error) = self.0.execute(&requests) {
+            log::debug!("a connection was not aborted: {error}");
+        }
+    }
+}
+
+fn request(family: u8, socket_id: SocketId) -> SockDiagMessage {
+    SockDiagMessage::InetRequest(InetRequest {
+        family,
+        protocol: IPPROTO_TCP,
+        extensions: ExtensionFlags::empty(),
+        states: StateFlags::all() - StateFlags::LISTEN - StateFlags::TIME_WAIT - StateFlags::CLOSE,
+        socket_id,
+    })
+}
+
+fn cgroup_of(socket: &InetResponse) -> Option<CgroupId> {
+    socket.nlas.iter().find_map(|attribute| match attribute {
+        Nla::Other(other) if other.kind() == INET_DIAG_CGROUP_ID && other.value_len() == 8 => {
+            let mut id = [0; 8];
+            other.emit_value(&mut id);
+            Some(CgroupId(u64::from_ne_bytes(id)))
+        }
+        _ => None,
+    })
+}

@@ -1,0 +1,150 @@
+//! Loading the kernel programs, and attaching them so that they outlive the daemon.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use aya::{
+    Btf, Ebpf, EbpfLoader,
+    programs::{CgroupAttachMode::Single, CgroupSkbAttachType, Program, links::FdLink},
+};
+use rustix::{
+    mount::{MountFlags, mount},
+    time::{ClockId, clock_getres},
+};
+
+use crate::host::{
+    cgroup::CgroupId,
+    files::{make_dir, or_absent},
+};
+
+const BPFFS: &str = "/sys/fs/bpf";
+const PINS: &str = "/sys/fs/bpf/agentbox";
+
+/// The longest that a denied caller waits for its line. With the timer's slack, under 50 ms.
+pub const HOLD: Duration = Duration::from_millis(40);
+
+pub struct Hooks {
+    firewall: Ebpf,
+    abstract_sockets: Option<Ebpf>,
+    attached_to: Option<CgroupId>,
+}
+
+impl Hooks {
+    /// Loads the programs, on the pinned maps of an earlier daemon if there are any.
+    pub fn load() -> Result<Self> {
+        if rustix::fs::statfs(BPFFS).is_ok_and(|fs| fs.f_type != libc::BPF_FS_MAGIC) {
+            let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+            mount("bpf", BPFFS, "bpf", flags, c"mode=700").context("cannot mount bpffs")?;
+        }
+        let maps = Path::new(PINS).join("maps");
+        make_dir(&maps, 0o700)?;
+        make_dir(&Path::new(PINS).join("links"), 0o700)?;
+
+        let pid_namespace = fs::metadata("/proc/self/ns/pid")?.ino() as u32;
+        let jiffy = Duration::try_from(clock_getres(ClockId::MonotonicCoarse))?;
+        let hold_jiffies = HOLD.div_duration_f64(jiffy).round() as u32;
+        let mut firewall = EbpfLoader::new()
+            .default_map_pin_directory(maps)
+            .override_global("daemon_pid_namespace", &pid_namespace, true)
+            .override_global("hold_jiffies", &hold_jiffies, true)
+            .load(agentbox_ebpf::FIREWALL)
+            .context("cannot load the hooks, which need Linux 6.1 or later with BTF")?;
+        load_programs(&mut firewall, None)?;
+
+        let abstract_sockets = load_lsm()
+            .inspect_err(|error| log::debug!("abstract sockets are left to Landlock: {error:#}"))
+            .ok();
+        Ok(Self { firewall, abstract_sockets, attached_to: None })
+    }
+
+    pub fn take_map(&mut self, name: &str) -> Result<aya::maps::Map> {
+        self.firewall.take_map(name).with_context(|| format!("there is no map {name}"))
+    }
+
+    pub fn closes_abstract_sockets(&self) -> bool {
+        self.abstract_sockets.is_some()
+    }
+
+    /// Makes sure that all the hooks are on `slice`, even if it was made anew or a pin was deleted.
+    pub fn guard(&mut self, slice: &Path) -> Result<()> {
+        let id = CgroupId::of(slice)?;
+        let objects = [&mut self.firewall].into_iter().chain(&mut self.abstract_sockets);
+        for (name, program) in objects.flat_map(Ebpf::programs_mut) {
+            let pin = link_pin(name);
+            if self.attached_to != Some(id) || !pin.exists() {
+                attach(name, program, &File::open(slice)?)
+                    .and_then(|link| replace_pin(link, &pin))
+                    .with_context(|| format!("cannot attach the {name} hook"))?;
+            }
+        }
+        self.attached_to = Some(id);
+        Ok(())
+    }
+}
+
+fn link_pin(name: &str) -> PathBuf {
+    Path::new(PINS).join("links").join(name)
+}
+
+fn load_lsm() -> Result<Ebpf> {
+    // Where the LSM is built but not enabled, its programs attach and never run.
+    let enabled = fs::read_to_string("/sys/kernel/security/lsm").unwrap_or_default();
+    if !enabled.trim().split(',').any(|lsm| lsm == "bpf") {
+        bail!("the BPF LSM is not enabled");
+    }
+    let mut object = Ebpf::load(agentbox_ebpf::ABSTRACT_SOCKETS)?;
+    load_programs(&mut object, Some(&Btf::from_sys_fs()?))?;
+    Ok(object)
+}
+
+fn load_programs(object: &mut Ebpf, btf: Option<&Btf>) -> Result<()> {
+    for (name, program) in object.programs_mut() {
+        match (program, btf) {
+            (Program::CgroupSock(program), _) => program.load(),
+            (Program::CgroupSockAddr(program), _) => program.load(),
+            (Program::CgroupSkb(program), _) => program.load(),
+            (Program::SockOps(program), _) => program.load(),
+            (Program::LsmCgroup(program), Some(btf)) => program.load(name, btf),
+            _ => bail!("the {name} hook is of an unknown kind"),
+        }
+        .with_context(|| format!("the kernel refused the {name} hook"))?;
+    }
+    Ok(())
+}
+
+/// Links coexist whatever the mode, and the kernel accepts only `Single` for them.
+fn attach(name: &str, program: &mut Program, cgroup: &File) -> Result<FdLink> {
+    macro_rules! link {
+        ($program:ident $(, $argument:expr)*) => {{
+            let id = $program.attach(cgroup $(, $argument)*)?;
+            Ok($program.take_link(id)?.try_into()?)
+        }};
+    }
+    match program {
+        Program::CgroupSock(program) => link!(program, Single),
+        Program::CgroupSockAddr(program) => link!(program, Single),
+        Program::SockOps(program) => link!(program, Single),
+        Program::CgroupSkb(program) if name == "egress" => {
+            link!(program, CgroupSkbAttachType::Egress, Single)
+        }
+        Program::CgroupSkb(program) => link!(program, CgroupSkbAttachType::Ingress, Single),
+        Program::LsmCgroup(program) => {
+            let id = program.attach(cgroup)?;
+            Ok(program.take_link(id)?.into())
+        }
+        _ => bail!("it is of an unknown kind"),
+    }
+}
+
+/// The rename detaches the old link only once the new one is in force.
+fn replace_pin(link: FdLink, pin: &Path) -> Result<()> {
+    let draft = link_pin("draft");
+    or_absent(fs::remove_file(&draft))?;
+    link.pin(&draft)?;
+    Ok(fs::rename(draft, pin)?)
+}

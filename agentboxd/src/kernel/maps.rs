@@ -1,0 +1,199 @@
+//! The first wall's state: the maps that the hooks read and write.
+
+use std::{
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+    os::fd::AsRawFd,
+    time::Duration,
+};
+
+use agentbox_ebpf::{
+    self as ebpf, Budget, Endpoint, Grant, GrantKey, MAX_SPANS, Sender, SenderKey, Stamp,
+};
+use agentbox_policies::{Ports, Protocol};
+use anyhow::{Context, Result, bail};
+use aya::maps::{HashMap, LpmTrie, MapData, MapError, SkStorage, lpm_trie::Key};
+use ipnet::IpNet;
+
+use super::{PROTOCOLS, hooks::Hooks, protocol_number};
+use crate::{clock, host::cgroup::CgroupId};
+
+/// After this long, a port that sent a query may be someone else's.
+const SENDER_LIFE: Duration = Duration::from_secs(10);
+const BPF_NOEXIST: u64 = 1;
+
+/// What a grant opens ports on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Listed(IpNet),
+    Learned(IpAddr),
+    Host,
+}
+
+pub struct Maps {
+    sandboxes: HashMap<MapData, u64, ebpf::Sandbox>,
+    grants: LpmTrie<MapData, GrantKey, Grant>,
+    stamps: SkStorage<MapData, Stamp>,
+    senders: HashMap<MapData, SenderKey, Sender>,
+    budgets: HashMap<MapData, u64, Budget>,
+}
+
+impl Maps {
+    pub fn take(hooks: &mut Hooks) -> Result<Self> {
+        Ok(Self {
+            sandboxes: hooks.take_map("sandboxes")?.try_into()?,
+            grants: hooks.take_map("grants")?.try_into()?,
+            stamps: hooks.take_map("stamps")?.try_into()?,
+            senders: hooks.take_map("senders")?.try_into()?,
+            budgets: hooks.take_map("budgets")?.try_into()?,
+        })
+    }
+
+    pub fn sandboxes(&self) -> Vec<CgroupId> {
+        self.budgets.keys().flatten().map(CgroupId).collect()
+    }
+
+    pub fn sandbox(&self, id: CgroupId) -> Option<ebpf::Sandbox> {
+        self.sandboxes.get(&id.0, 0).ok()
+    }
+
+    pub fn set_sandbox(&mut self, id: CgroupId, sandbox: ebpf::Sandbox) -> Result<()> {
+        let budget = self.budgets.insert(id.0, Budget::default(), BPF_NOEXIST);
+        ignore(libc::EEXIST, budget)
+            .and_then(|()| self.sandboxes.insert(id.0, sandbox, 0))
+            .context("cannot write the sandbox to its BPF map")
+    }
+
+    pub fn remove_sandbox(&mut self, id: CgroupId) -> Result<()> {
+        ignore(libc::ENOENT, self.sandboxes.remove(&id.0))
+            .and_then(|()| ignore(libc::ENOENT, self.budgets.remove(&id.0)))
+            .context("cannot remove the sandbox from its BPF map")
+    }
+
+    /// Every target that has a grant.
+    pub fn targets(&self) -> Vec<(CgroupId, Target)> {
+        self.grants.keys().flatten().map(|key| target_of(&key)).collect()
+    }
+
+    /// Opens exactly `ports` on `target`, or forgets it.
+    pub fn set_grant(&mut self, id: CgroupId, target: Target, ports: Option<&Ports>) -> Result<()> {
+        for protocol in PROTOCOLS {
+            let key = key(id, target, protocol);
+            let grant = ports.map(|ports| grant(ports, protocol)).transpose()?;
+            // A range with no ports must stay, to hide a wider range that has some.
+            let needed =
+                |grant: &Grant| matches!(target, Target::Listed(_)) || *grant != Grant::default();
+            match grant.filter(needed) {
+                Some(grant) => self.grants.insert(&key, grant, 0),
+                None => ignore(libc::ENOENT, self.grants.remove(&key)),
+            }
+            .context("cannot write to the BPF map of grants")?;
+        }
+        Ok(())
+    }
+
+    /// Makes a socket of the daemon's count as this sandbox's resolver, which only it may reach.
+    pub fn stamp_resolver(&mut self, id: CgroupId, socket: &impl AsRawFd) -> Result<()> {
+        let stamp = Stamp { sandbox: id.0, flags: ebpf::STAMP_RESOLVER, ..Stamp::default() };
+        self.stamps.insert(socket, stamp, 0).context("cannot stamp the DNS socket")
+    }
+
+    /// The process in the sandbox that has just sent a query from `address`.
+    pub fn asker(
+        &self,
+        id: CgroupId,
+        address: SocketAddr,
+        protocol: Protocol,
+    ) -> Option<ebpf::Process> {
+        let sender = self.sender(id, address, protocol)?;
+        (clock::age(sender.time) < SENDER_LIFE).then_some(sender.process)
+    }
+
+    /// The process in the sandbox that last connected a UDP socket to a denied `address`.
+    pub fn dialler(&self, id: CgroupId, address: SocketAddr) -> Option<ebpf::Process> {
+        Some(self.sender(id, address, Protocol::Udp)?.process)
+    }
+
+    fn sender(&self, id: CgroupId, address: SocketAddr, protocol: Protocol) -> Option<Sender> {
+        let endpoint = Endpoint::new(address, protocol_number(protocol));
+        self.senders.get(&SenderKey { sandbox: id.0, endpoint, padding: 0 }, 0).ok()
+    }
+
+    /// How many of the sandbox's denials have found no room in the ring buffer.
+    pub fn lost(&self, id: CgroupId) -> u64 {
+        self.budgets.get(&id.0, 0).map_or(0, |budget| budget.lost)
+    }
+}
+
+fn ignore(errno: i32, result: Result<(), MapError>) -> Result<(), MapError> {
+    match result {
+        Err(MapError::SyscallError(error)) if error.io_error.raw_os_error() == Some(errno) => {
+            Ok(())
+        }
+        other => other,
+    }
+}
+
+const KEY_BITS: u32 = 8 * size_of::<GrantKey>() as u32;
+
+fn key(id: CgroupId, target: Target, protocol: Protocol) -> Key<GrantKey> {
+    let (kind, network) = match target {
+        Target::Listed(network) => (ebpf::GRANT_LISTED, network),
+        Target::Learned(address) => (ebpf::GRANT_LEARNED, address.into()),
+        Target::Host => (ebpf::GRANT_HOST, IpAddr::from(Ipv6Addr::UNSPECIFIED).into()),
+    };
+    let data = GrantKey {
+        sandbox: id.0.to_ne_bytes(),
+        kind,
+        protocol: protocol_number(protocol),
+        ipv4: network.addr().is_ipv4().into(),
+        address: ebpf::address_bytes(network.addr()),
+    };
+    Key::new(KEY_BITS - u32::from(network.max_prefix_len() - network.prefix_len()), data)
+}
+
+fn target_of(key: &Key<GrantKey>) -> (CgroupId, Target) {
+    let data = key.data();
+    let host_bits = (KEY_BITS - key.prefix_len()) as u8;
+    let length = IpNet::from(data.ip()).max_prefix_len().saturating_sub(host_bits);
+    let target = match data.kind {
+        ebpf::GRANT_LISTED => Target::Listed(IpNet::new_assert(data.ip(), length)),
+        ebpf::GRANT_LEARNED => Target::Learned(data.ip()),
+        _ => Target::Host,
+    };
+    (CgroupId(u64::from_ne_bytes(data.sandbox)), target)
+}
+
+fn grant(ports: &Ports, protocol: Protocol) -> Result<Grant> {
+    let mut grant = Grant::default();
+    for (index, span) in ports.spans().iter().filter(|span| span.protocol == protocol).enumerate() {
+        if index == MAX_SPANS {
+            bail!(
+                "the policy opens more than {MAX_SPANS} separate {protocol} ports or ranges on one \
+                 host: join some into a range, such as :8000-8100"
+            );
+        }
+        grant.spans[index] = ebpf::Span {
+            first: span.ports.first(),
+            last: span.ports.last(),
+            expires: span.expires.0,
+            deadline: span.deadline.0,
+        };
+    }
+    Ok(grant)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_reads_back_as_its_target() {
+        let listed = ["0.0.0.0/0", "::/0", "192.0.2.0/24", "2001:db8::1/128"];
+        let listed = listed.map(|network| Target::Listed(network.parse().unwrap()));
+        let others = [Target::Learned("192.0.2.1".parse().unwrap()), Target::Host];
+        for target in listed.into_iter().chain(others) {
+            let id = CgroupId(0x0102_0304_0506);
+            assert_eq!(target_of(&key(id, target, Protocol::Udp)), (id, target));
+        }
+    }
+}

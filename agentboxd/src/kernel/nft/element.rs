@@ -1,0 +1,210 @@
+//! Set elements and transactions, in the form that netlink takes.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
+};
+
+use agentbox_policies::{Moment, Protocol, Span};
+use netlink_packet_core::{DefaultNla, NLM_F_CREATE, Nla};
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterProtoFamily,
+    nftables::{
+        DataAttribute, ExpressionAttribute, Expressions, ListAttribute, NfTablesMessage,
+        SetElementAttribute as Attribute, SetElementList, SetElementMessage,
+    },
+    none::ControlMessage,
+};
+
+use super::TABLE;
+use crate::{
+    clock,
+    host::cgroup::CgroupId,
+    kernel::{
+        netlink::{Netlink, Requests},
+        protocol_number,
+    },
+};
+
+const NFTA_DATA_VALUE: u16 = 1;
+const NFTA_COUNTER_PACKETS: u16 = 2;
+
+/// The names of a set of IPv4 destinations and of its IPv6 twin.
+pub type Twins = [&'static str; 2];
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Element {
+    set: &'static str,
+    key: Vec<u8>,
+    /// The upper corner, in an interval set.
+    key_end: Option<Vec<u8>>,
+    mark: Option<u32>,
+    expires: Moment,
+}
+
+impl Element {
+    pub fn cgroup(set: &'static str, id: CgroupId) -> Self {
+        Self::with_key(set, id.0.to_ne_bytes().into())
+    }
+
+    fn with_key(set: &'static str, key: Vec<u8>) -> Self {
+        Self { set, key, key_end: None, mark: None, expires: Moment::NEVER }
+    }
+
+    pub fn marked(self, mark: u32) -> Self {
+        Self { mark: Some(mark), ..self }
+    }
+
+    /// The first port of `span` on one address.
+    pub fn point(sets: Twins, id: CgroupId, address: IpAddr, span: &Span) -> Self {
+        let key = key(id, address, span.protocol, span.ports.first());
+        Self { expires: span.expires, ..Self::with_key(sets[usize::from(address.is_ipv6())], key) }
+    }
+
+    pub fn range(
+        sets: Twins,
+        id: CgroupId,
+        addresses: &RangeInclusive<IpAddr>,
+        span: &Span,
+    ) -> Self {
+        let key_end = Some(key(id, *addresses.end(), span.protocol, span.ports.last()));
+        Self { key_end, ..Self::point(sets, id, *addresses.start(), span) }
+    }
+
+    pub fn owner(&self) -> Option<CgroupId> {
+        self.key.first_chunk().map(|&id| CgroupId(u64::from_ne_bytes(id)))
+    }
+
+    /// The reverse of [`Self::point`].
+    pub fn destination(&self) -> Option<SocketAddr> {
+        let (address, [_, _, _, _, high, low, _, _]) = self.key.get(8..)?.split_last_chunk()?;
+        let v4 = <[u8; 4]>::try_from(address).map(IpAddr::from);
+        let address = v4.or_else(|_| <[u8; 16]>::try_from(address).map(IpAddr::from)).ok()?;
+        Some(SocketAddr::new(address, u16::from_be_bytes([*high, *low])))
+    }
+
+    fn key_attributes(&self) -> Vec<Attribute> {
+        let end = self.key_end.clone().map(|end| vec![DefaultNla::new(NFTA_DATA_VALUE, end)]);
+        let key = Attribute::Key(DataAttribute::Value(self.key.clone()));
+        [key].into_iter().chain(end.map(Attribute::KeyEnd)).collect()
+    }
+}
+
+/// Each part of a concatenation is padded to four bytes.
+fn key(id: CgroupId, address: IpAddr, protocol: Protocol, port: u16) -> Vec<u8> {
+    let mut key = id.0.to_ne_bytes().to_vec();
+    match address {
+        IpAddr::V4(address) => key.extend(address.octets()),
+        IpAddr::V6(address) => key.extend(address.octets()),
+    }
+    let [high, low] = port.to_be_bytes();
+    key.extend([protocol_number(protocol), 0, 0, 0, high, low, 0, 0]);
+    key
+}
+
+/// Changes that take effect together or not at all.
+pub struct Transaction {
+    requests: Requests,
+    is_empty: bool,
+    now: Moment,
+}
+
+impl Transaction {
+    pub fn begin() -> Self {
+        let mut requests = Requests::default();
+        requests.push(0, batch_marker(ControlMessage::BatchBegin));
+        Self { requests, is_empty: true, now: clock::now() }
+    }
+
+    /// Adding an element that is there does not renew it: delete it first.
+    pub fn add(&mut self, element: &Element) {
+        if element.expires > self.now {
+            self.put(element);
+        }
+    }
+
+    /// Deleting an absent element would fail the transaction, and it may time out at any moment.
+    /// So it is added first.
+    pub fn delete(&mut self, element: &Element) {
+        self.put(element);
+        let message = message(element.set, Some(element.key_attributes()));
+        self.push(0, NfTablesMessage::DeleteSetElement(message));
+    }
+
+    pub fn flush(&mut self, set: &'static str) {
+        self.push(0, NfTablesMessage::DeleteSetElement(message(set, None)));
+    }
+
+    pub fn commit(mut self, socket: &Netlink) -> io::Result<()> {
+        if self.is_empty {
+            return Ok(());
+        }
+        self.requests.push(0, batch_marker(ControlMessage::BatchEnd));
+        socket.execute(&self.requests)
+    }
+
+    fn put(&mut self, element: &Element) {
+        let mut attributes = element.key_attributes();
+        if let Some(mark) = element.mark {
+            attributes.push(Attribute::Data(DataAttribute::Value(mark.to_ne_bytes().into())));
+        }
+        if element.expires != Moment::NEVER {
+            let seconds = element.expires.0.saturating_sub(self.now.0).max(1);
+            attributes.push(Attribute::Timeout(u64::from(seconds) * 1000));
+        }
+        let message = message(element.set, Some(attributes));
+        self.push(NLM_F_CREATE, NfTablesMessage::NewSetElement(message));
+    }
+
+    pub fn push(&mut self, flags: u16, message: NfTablesMessage) {
+        self.is_empty = false;
+        self.requests.push(flags, in_inet(message));
+    }
+}
+
+/// The elements of a hashed set, each with the packets that it has counted.
+pub fn dump(socket: &Netlink, set: &'static str) -> io::Result<Vec<(Element, u64)>> {
+    use netlink_packet_netfilter::NetfilterMessageInner::NfTables;
+    let mut found = Vec::new();
+    for reply in socket.dump(in_inet(NfTablesMessage::GetSetElement(message(set, None))))? {
+        let NfTables(NfTablesMessage::NewSetElement(reply)) = reply.inner else { continue };
+        for attribute in reply.attributes {
+            let SetElementList::Elements(elements) = attribute else { continue };
+            found.extend(elements.iter().filter_map(|element| read_element(set, element)));
+        }
+    }
+    Ok(found)
+}
+
+fn read_element(set: &'static str, element: &ListAttribute<Attribute>) -> Option<(Element, u64)> {
+    let ListAttribute::Element(attributes) = element else { return None };
+    let (mut key, mut packets) = (None, [0; 8]);
+    for attribute in attributes {
+        match attribute {
+            Attribute::Key(DataAttribute::Value(value)) => key = Some(value.clone()),
+            Attribute::Expression(ExpressionAttribute::Data(Expressions::Unknown(counter))) => {
+                let is_packets =
+                    |nla: &&DefaultNla| nla.kind() == NFTA_COUNTER_PACKETS && nla.value_len() == 8;
+                counter.iter().find(is_packets)?.emit_value(&mut packets);
+            }
+            _ => {}
+        }
+    }
+    Some((Element::with_key(set, key?), u64::from_be_bytes(packets)))
+}
+
+pub fn in_inet(message: NfTablesMessage) -> NetfilterMessage {
+    NetfilterMessage::new(NetfilterHeader::new(NetfilterProtoFamily::Inet, 0, 0), message)
+}
+
+fn batch_marker(marker: ControlMessage) -> NetfilterMessage {
+    let subsystem = libc::NFNL_SUBSYS_NFTABLES as u16;
+    NetfilterMessage::new(NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, subsystem), marker)
+}
+
+fn message(set: &'static str, element: Option<Vec<Attribute>>) -> SetElementMessage {
+    let mut attributes = vec![SetElementList::Table(TABLE.into()), SetElementList::Set(set.into())];
+    attributes.extend(element.map(|it| SetElementList::Elements(vec![ListAttribute::Element(it)])));
+    SetElementMessage { attributes }
+}

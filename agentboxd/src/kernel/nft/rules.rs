@@ -1,0 +1,139 @@
+//! The table's chains and rules. Installing them again changes nothing and leaves no gap.
+
+use std::{
+    io::Write,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, bail};
+use nftables::{
+    batch::Batch,
+    expr::{
+        BinaryOperation, Expression, Meta, MetaKey, NamedExpression, Payload, PayloadField, Prefix,
+    },
+    helper::{self, NftablesError},
+    schema::{Chain, FlushObject, NfCmd, NfListObject, Rule, Table},
+    stmt::{JumpTarget, Log, Match, Operator, Reject, RejectType, Statement},
+    types::{NfChainPolicy, NfChainType, NfFamily, NfHook},
+};
+
+use super::{LOG_GROUP, TABLE};
+
+const CGROUP_RULES: &str = include_str!("cgroup.nft");
+const CGROUP_CHAINS: [&str; 5] = ["select", "judge", "ranges", "pass", "deny"];
+/// Before the host's mangle and NAT chains, so that the destination is the one the sandbox chose.
+const PRIORITY: i32 = -160;
+/// Debian keeps nft off the `PATH` of a shell that `su` started.
+const NFT_PATHS: [&str; 2] = ["/usr/sbin/nft", "/sbin/nft"];
+
+/// Installs them in the calling thread's network namespace.
+pub fn install_rules() -> Result<()> {
+    let nft = NFT_PATHS.into_iter().find(|path| std::fs::exists(path).unwrap_or(false));
+    let nft = nft.unwrap_or("nft");
+    match helper::apply_ruleset_with_args(
+        &structure().to_nftables(),
+        Some(nft),
+        helper::DEFAULT_ARGS,
+    ) {
+        Err(NftablesError::NftFailed { stderr, .. }) => bail!("nft refused the table: {stderr}"),
+        other => other.context("cannot run nft: install nftables")?,
+    }
+
+    let mut child =
+        Command::new(nft).args(["-f", "-"]).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let sent = child.stdin.take().map(|mut stdin| stdin.write_all(CGROUP_RULES.as_bytes()));
+    let output = child.wait_with_output()?;
+    if !output.status.success() {
+        bail!("nft refused the cgroup rules: {}", String::from_utf8_lossy(&output.stderr));
+    }
+    Ok(sent.transpose().map(drop)?)
+}
+
+fn structure() -> Batch<'static> {
+    let mut batch = Batch::new();
+    let table = Table { family: NfFamily::INet, name: TABLE.into(), handle: None };
+    batch.add(NfListObject::Table(table));
+    for name in CGROUP_CHAINS {
+        batch.add(NfListObject::Chain(chain(name)));
+    }
+
+    let is_tcp = || is(meta(MetaKey::L4proto), Operator::EQ, text("tcp"));
+    // A dropped SYN would hang. A dropped datagram gives its sender EPERM.
+    let reset = Statement::Reject(Some(Reject::new(Some(RejectType::TCPReset), None)));
+    fill(&mut batch, chain("refuse"), [vec![is_tcp(), reset], vec![Statement::Drop(None)]]);
+
+    let log = Log {
+        group: Some(LOG_GROUP.into()),
+        snaplen: Some(64),
+        queue_threshold: Some(1),
+        ..Log::new(None)
+    };
+    fill(&mut batch, chain("log_refusal"), [vec![Statement::Log(Some(log)), goto("refuse")]]);
+
+    let output = Chain {
+        _type: Some(NfChainType::Filter),
+        hook: Some(NfHook::Output),
+        prio: Some(PRIORITY),
+        policy: Some(NfChainPolicy::Accept),
+        ..chain("output")
+    };
+    let (syn, ack) = (0x02, 0x10);
+    let handshake = BinaryOperation::AND(field("tcp", "flags"), Expression::Number(syn | ack));
+    let handshake = Expression::BinaryOperation(Box::new(handshake));
+    let loopback = Prefix { addr: Box::new(text("127.0.0.0")), len: 8 };
+    let loopback = Expression::Named(NamedExpression::Prefix(loopback));
+    let accept = || Statement::Accept(None);
+    let rules = [
+        // Only a SYN is judged, so a connection outlives its grant without conntrack.
+        vec![is(handshake, Operator::NEQ, Expression::Number(syn)), accept()],
+        // Loopback is the hooks' alone.
+        vec![is(field("ip", "daddr"), Operator::EQ, loopback), accept()],
+        vec![is(field("ip6", "daddr"), Operator::EQ, text("::1")), accept()],
+        vec![goto("select")],
+    ];
+    fill(&mut batch, output, rules);
+    batch
+}
+
+fn chain(name: &'static str) -> Chain<'static> {
+    Chain { family: NfFamily::INet, table: TABLE.into(), name: name.into(), ..Chain::default() }
+}
+
+fn fill<const N: usize>(
+    batch: &mut Batch<'static>,
+    chain: Chain<'static>,
+    rules: [Vec<Statement<'static>>; N],
+) {
+    batch.add(NfListObject::Chain(chain.clone()));
+    batch.add_cmd(NfCmd::Flush(FlushObject::Chain(chain.clone())));
+    for statements in rules {
+        batch.add(NfListObject::Rule(Rule {
+            family: chain.family,
+            table: chain.table.clone(),
+            chain: chain.name.clone(),
+            expr: statements.into(),
+            ..Rule::default()
+        }));
+    }
+}
+
+fn is(left: Expression<'static>, op: Operator, right: Expression<'static>) -> Statement<'static> {
+    Statement::Match(Match { left, right, op })
+}
+
+fn goto(chain: &'static str) -> Statement<'static> {
+    Statement::Goto(JumpTarget { target: chain.into() })
+}
+
+fn text(value: &'static str) -> Expression<'static> {
+    Expression::String(value.into())
+}
+
+fn meta(key: MetaKey) -> Expression<'static> {
+    Expression::Named(NamedExpression::Meta(Meta { key }))
+}
+
+fn field(protocol: &'static str, field: &'static str) -> Expression<'static> {
+    let field = PayloadField { protocol: protocol.into(), field: field.into() };
+    Expression::Named(NamedExpression::Payload(Payload::PayloadField(field)))
+}

@@ -1,0 +1,192 @@
+//! What the sets should hold for each sandbox of a namespace, and keeping the kernel's the same.
+
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
+};
+
+use agentbox_policies::Ports;
+use anyhow::{Context, Result};
+use netlink_packet_netfilter::nftables::{NfTablesMessage, RuleAttribute, RuleMessage};
+
+use super::{
+    TABLE,
+    element::{self, Element, Transaction, Twins},
+};
+use crate::{host::cgroup::CgroupId, kernel::netlink::Netlink};
+
+const LEARNED: Twins = ["learned4", "learned6"];
+const LEARNED_RANGES: Twins = ["learned_ranges4", "learned_ranges6"];
+const LISTED: Twins = ["listed4", "listed6"];
+const FLOWS: Twins = ["flows4", "flows6"];
+const COUNTERS: &str = "sandboxes";
+
+/// Disjoint ranges of addresses, each with its open ports.
+pub type Ranges = Vec<(RangeInclusive<IpAddr>, Ports)>;
+
+pub struct Table {
+    socket: Netlink,
+    /// Set once the table is in force. Until then changes are only noted.
+    installed: Option<Installed>,
+    shares: HashMap<CgroupId, Share>,
+}
+
+#[derive(Clone, Copy)]
+struct Installed {
+    slice: CgroupId,
+    rules: usize,
+}
+
+/// One sandbox's part of the sets.
+#[derive(Default)]
+struct Share {
+    /// All that does not come from DNS.
+    fixed: Vec<Element>,
+    learned: HashMap<IpAddr, Ports>,
+}
+
+impl Table {
+    /// For the calling thread's network namespace.
+    pub fn open() -> io::Result<Self> {
+        let socket = Netlink::open(rustix::net::netlink::NETFILTER)?;
+        Ok(Self { socket, installed: None, shares: HashMap::new() })
+    }
+
+    pub fn slice(&self) -> Option<CgroupId> {
+        self.installed.map(|installed| installed.slice)
+    }
+
+    /// Replaces all elements in one step. Counters and flows carry on.
+    pub fn fill(&mut self, slice: CgroupId) -> Result<()> {
+        let mut transaction = Transaction::begin();
+        let sets = [LEARNED, LEARNED_RANGES, LISTED].into_iter().flatten();
+        sets.chain(["slice", "audited", "marks"]).for_each(|set| transaction.flush(set));
+        for (counter, _) in element::dump(&self.socket, COUNTERS)? {
+            if counter.owner().is_none_or(|owner| !self.shares.contains_key(&owner)) {
+                transaction.delete(&counter);
+            }
+        }
+        super::ranges::replace_rules(&mut transaction, [LISTED, LEARNED_RANGES]);
+        transaction.add(&Element::cgroup("slice", slice));
+        for (&id, share) in &self.shares {
+            share.elements(id).for_each(|element| transaction.add(&element));
+        }
+        transaction.commit(&self.socket).context("cannot fill the nftables sets")?;
+        self.installed = Some(Installed { slice, rules: self.count_rules()? });
+        Ok(())
+    }
+
+    /// Whether nobody has flushed the table or changed the number of its rules.
+    pub fn is_intact(&self) -> bool {
+        self.installed
+            .is_some_and(|installed| self.count_rules().is_ok_and(|n| n == installed.rules))
+    }
+
+    fn count_rules(&self) -> io::Result<usize> {
+        let ours = RuleMessage { attributes: vec![RuleAttribute::Table(TABLE.into())] };
+        Ok(self.socket.dump(element::in_inet(NfTablesMessage::GetRule(ours)))?.len())
+    }
+
+    /// Adds a sandbox, or replaces its address rules.
+    pub fn set_listed(&mut self, id: CgroupId, audit: bool, ranges: &Ranges) -> Result<()> {
+        let mut fixed =
+            vec![Element::cgroup(COUNTERS, id), Element::cgroup("marks", id).marked(mark(id))];
+        fixed.extend(audit.then(|| Element::cgroup("audited", id)));
+        for (addresses, ports) in ranges {
+            fixed.extend(
+                ports.spans().iter().map(|span| Element::range(LISTED, id, addresses, span)),
+            );
+        }
+        let old = self.shares.get(&id).map(|share| share.fixed.as_slice());
+        self.replace(old.unwrap_or_default(), &fixed)?;
+        self.shares.entry(id).or_default().fixed = fixed;
+        Ok(())
+    }
+
+    /// Opens exactly these ports on these addresses.
+    pub fn set_learned(&mut self, id: CgroupId, changes: &[(IpAddr, Ports)]) -> Result<()> {
+        let share = self.shares.get(&id).context("the sandbox is not in the nftables table")?;
+        let (mut old, mut new) = (Vec::new(), Vec::new());
+        for (address, ports) in changes {
+            old.extend(
+                share.learned.get(address).into_iter().flat_map(|old| learned(id, *address, old)),
+            );
+            new.extend(learned(id, *address, ports));
+        }
+        self.replace(&old, &new)?;
+        let share = self.shares.entry(id).or_default();
+        for (address, ports) in changes {
+            match ports.is_empty() {
+                true => share.learned.remove(address),
+                false => share.learned.insert(*address, ports.clone()),
+            };
+        }
+        Ok(())
+    }
+
+    /// Ends the sandbox's UDP flows but for those to `keep`.
+    pub fn end_flows(&self, id: CgroupId, keep: impl Fn(SocketAddr) -> bool) -> Result<()> {
+        let mut ended = Vec::new();
+        for set in FLOWS.into_iter().filter(|_| self.installed.is_some()) {
+            let flows = element::dump(&self.socket, set)?.into_iter().map(|(flow, _)| flow);
+            ended.extend(
+                flows.filter(|flow| {
+                    flow.owner() == Some(id) && !flow.destination().is_some_and(&keep)
+                }),
+            );
+        }
+        self.replace(&ended, &[])
+    }
+
+    pub fn remove(&mut self, id: CgroupId) -> Result<()> {
+        let Some(share) = self.shares.remove(&id) else { return Ok(()) };
+        self.replace(&share.elements(id).collect::<Vec<_>>(), &[])?;
+        self.end_flows(id, |_| false)
+    }
+
+    /// The sandbox whose refused packets bear this mark.
+    pub fn marked(&self, packet_mark: u32) -> Option<CgroupId> {
+        let likely = CgroupId(packet_mark.into());
+        let known = self.shares.contains_key(&likely).then_some(likely);
+        known.or_else(|| self.shares.keys().copied().find(|&id| mark(id) == packet_mark))
+    }
+
+    /// How many packets of each sandbox have been refused.
+    pub fn refused(&self) -> io::Result<Vec<(CgroupId, u64)>> {
+        let counters = element::dump(&self.socket, COUNTERS)?.into_iter();
+        Ok(counters.filter_map(|(counter, packets)| Some((counter.owner()?, packets))).collect())
+    }
+
+    fn replace(&self, old: &[Element], new: &[Element]) -> Result<()> {
+        if self.installed.is_none() {
+            return Ok(());
+        }
+        let (old, new) = (old.iter().collect::<HashSet<_>>(), new.iter().collect::<HashSet<_>>());
+        let mut transaction = Transaction::begin();
+        old.difference(&new).for_each(|element| transaction.delete(element));
+        new.difference(&old).for_each(|element| transaction.add(element));
+        transaction.commit(&self.socket).context("cannot write to the nftables sets")
+    }
+}
+
+impl Share {
+    fn elements(&self, id: CgroupId) -> impl Iterator<Item = Element> {
+        let from_dns =
+            self.learned.iter().flat_map(move |(&address, ports)| learned(id, address, ports));
+        self.fixed.iter().cloned().chain(from_dns)
+    }
+}
+
+fn learned(id: CgroupId, address: IpAddr, ports: &Ports) -> impl Iterator<Item = Element> {
+    ports.spans().iter().map(move |span| match span.ports.first() == span.ports.last() {
+        true => Element::point(LEARNED, id, address, span),
+        false => Element::range(LEARNED_RANGES, id, &(address..=address), span),
+    })
+}
+
+/// Cgroup ids count up, so the low half tells apart those that exist at one time.
+fn mark(id: CgroupId) -> u32 {
+    id.0 as u32
+}

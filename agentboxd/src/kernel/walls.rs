@@ -1,0 +1,192 @@
+//! One sandbox's grants, written to both walls.
+
+use std::{
+    cmp::Reverse,
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use agentbox_ebpf::{self as ebpf, SANDBOX_AUDIT};
+use agentbox_policies::{Mode, Moment, Policy, Ports, Protocol};
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use super::{
+    maps::{Maps, Target},
+    namespace::Namespace,
+    nft::Ranges,
+};
+use crate::host::cgroup::CgroupId;
+
+pub struct Walls {
+    id: CgroupId,
+    maps: Arc<Mutex<Maps>>,
+    /// Where its nftables elements are. A container has none until it has started.
+    namespace: Option<Arc<Namespace>>,
+    entry: ebpf::Sandbox,
+    /// What the BPF map holds; `None` for a target whose ports are not known.
+    grants: HashMap<Target, Option<Ports>>,
+    ranges: Ranges,
+}
+
+impl Walls {
+    /// `found` is what an earlier daemon left in the map. It stays until it is overwritten.
+    pub fn new(id: CgroupId, maps: Arc<Mutex<Maps>>, found: Vec<Target>) -> Self {
+        let entry = maps.lock().sandbox(id).unwrap_or_default();
+        let grants = found.into_iter().map(|target| (target, None)).collect();
+        Self { id, maps, namespace: None, entry, grants, ranges: Ranges::new() }
+    }
+
+    pub fn namespace(&self) -> Option<&Arc<Namespace>> {
+        self.namespace.as_ref()
+    }
+
+    pub fn resolver_ports(&self) -> [u16; 4] {
+        self.entry.resolver_ports
+    }
+
+    /// Moves the second wall to `namespace`, and steers DNS to these ports there.
+    pub fn settle_in(&mut self, namespace: Arc<Namespace>, resolver_ports: [u16; 4]) -> Result<()> {
+        let learned = self.grants.iter().filter_map(|(target, ports)| match target {
+            Target::Learned(address) => Some((*address, ports.clone()?)),
+            _ => None,
+        });
+        let learned: Vec<_> = learned.collect();
+        self.namespace = Some(namespace.clone());
+        namespace.write(|table| {
+            table.set_listed(self.id, self.audits(), &self.ranges)?;
+            table.set_learned(self.id, &learned)
+        })?;
+        self.set_entry(ebpf::Sandbox { resolver_ports, ..self.entry })
+    }
+
+    /// The ports that DNS answers have opened on an address.
+    pub fn learned(&self, address: IpAddr) -> Option<&Ports> {
+        self.grants.get(&Target::Learned(address))?.as_ref()
+    }
+
+    /// Opens exactly these ports on these addresses. If it fails, nothing has changed.
+    pub fn set_learned(&mut self, mut changes: Vec<(IpAddr, Ports)>) -> Result<()> {
+        changes.retain(|(address, ports)| match self.grants.get(&Target::Learned(*address)) {
+            Some(old) => old.as_ref() != Some(ports),
+            None => !ports.is_empty(),
+        });
+        let before = |(address, _): &(IpAddr, _)| {
+            (*address, self.learned(*address).cloned().unwrap_or_default())
+        };
+        let undo: Vec<_> = changes.iter().map(before).collect();
+        self.write_learned(&changes).inspect_err(|_| drop(self.write_learned(&undo)))
+    }
+
+    fn write_learned(&mut self, changes: &[(IpAddr, Ports)]) -> Result<()> {
+        if let Some(namespace) = &self.namespace {
+            namespace.write(|table| table.set_learned(self.id, changes))?;
+        }
+        changes.iter().try_for_each(|(address, ports)| {
+            self.set_grant(Target::Learned(*address), Some(ports).filter(|ports| !ports.is_empty()))
+        })
+    }
+
+    /// Replaces all grants by those of `policy`, and by `learned`.
+    pub fn set_policy(
+        &mut self,
+        policy: &Policy,
+        mut learned: HashMap<IpAddr, Ports>,
+        now: Moment,
+    ) -> Result<()> {
+        let audit = policy.mode() == Mode::Audit;
+
+        // In this order, each address has at every moment either its old ports or its new ones.
+        let mut networks = policy.networks(now);
+        networks.sort_by_key(|(network, _)| Reverse(network.prefix_len()));
+        let mut stale = Vec::new();
+        let kept: HashMap<_, _> =
+            networks.iter().map(|(network, ports)| (network, ports)).collect();
+        for target in self.grants.keys() {
+            match *target {
+                Target::Listed(network) if !kept.contains_key(&network) => stale.push(network),
+                Target::Learned(address) => drop(learned.entry(address).or_default()),
+                _ => {}
+            }
+        }
+        stale.sort_by_key(|network| network.prefix_len());
+        for (network, ports) in &networks {
+            self.set_grant(Target::Listed(*network), Some(ports))?;
+        }
+        for network in stale {
+            self.set_grant(Target::Listed(network), None)?;
+        }
+
+        self.set_grant(Target::Host, Some(&policy.host_ports(now)))?;
+
+        let ranges = policy.ranges(now);
+        if let Some(namespace) = &self.namespace {
+            namespace.write(|table| table.set_listed(self.id, audit, &ranges))?;
+        }
+        self.ranges = ranges;
+
+        self.set_learned(learned.into_iter().collect())?;
+        self.set_entry(ebpf::Sandbox { flags: if audit { SANDBOX_AUDIT } else { 0 }, ..self.entry })
+    }
+
+    /// Has open flows judged again by the grants as they are now.
+    pub fn rejudge_flows(&mut self, now: Moment) -> Result<()> {
+        self.set_entry(ebpf::Sandbox {
+            generation: self.entry.generation.wrapping_add(1),
+            ..self.entry
+        })?;
+        let Some(namespace) = &self.namespace else { return Ok(()) };
+        namespace
+            .write(|table| table.end_flows(self.id, |to| self.keeps_open(to, Protocol::Udp, now)))
+    }
+
+    /// Whether a flow that is already open may go on.
+    pub fn keeps_open(&self, to: SocketAddr, protocol: Protocol, now: Moment) -> bool {
+        let allows =
+            |ports: &Ports| ports.find(protocol, to.port()).is_some_and(|span| now < span.deadline);
+        let granted =
+            |target| self.grants.get(&target).and_then(Option::as_ref).is_some_and(allows);
+        if to.ip().is_loopback() {
+            return self.audits() || granted(Target::Host);
+        }
+        self.audits()
+            || granted(Target::Learned(to.ip()))
+            || self.ranges.iter().any(|(range, ports)| range.contains(&to.ip()) && allows(ports))
+    }
+
+    /// Removes the sandbox from both walls, going on past errors.
+    pub fn remove(&mut self) -> Vec<anyhow::Error> {
+        let mut results = vec![self.maps.lock().remove_sandbox(self.id)];
+        for target in self.grants.keys().copied().collect::<Vec<_>>() {
+            results.push(self.set_grant(target, None));
+        }
+        if let Some(namespace) = self.namespace.take() {
+            results.push(namespace.write(|table| table.remove(self.id)));
+        }
+        results.into_iter().filter_map(Result::err).collect()
+    }
+
+    fn audits(&self) -> bool {
+        self.entry.flags & SANDBOX_AUDIT != 0
+    }
+
+    fn set_entry(&mut self, entry: ebpf::Sandbox) -> Result<()> {
+        self.maps.lock().set_sandbox(self.id, entry)?;
+        self.entry = entry;
+        Ok(())
+    }
+
+    fn set_grant(&mut self, target: Target, ports: Option<&Ports>) -> Result<()> {
+        // If the write fails halfway, the target must still be known, to be removed later.
+        let old = self.grants.insert(target, None).flatten();
+        if old.is_none() || old.as_ref() != ports {
+            self.maps.lock().set_grant(self.id, target, ports)?;
+        }
+        match ports {
+            Some(ports) => self.grants.insert(target, Some(ports.clone())),
+            None => self.grants.remove(&target),
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! What is kept on disk so that the next daemon can take a sandbox back.
+
+use std::{
+    fs,
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
+
+use agentbox_api::{Backend, SandboxId, SandboxName, log::FileName, paths::STATE_DIR};
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::rules::Rules;
+use crate::host::{
+    files,
+    name_service::{Hosts, ResolvConf},
+    process::Process,
+};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub version: u32,
+    pub id: SandboxId,
+    pub name: SandboxName,
+    pub owner: u32,
+    pub backend: Backend,
+    pub holder: Process,
+    pub started: Timestamp,
+    pub engine_resolver: bool,
+    pub rules: Rules,
+    /// Known once the container has come to the gate.
+    pub container: Option<Container>,
+    pub tally: Tally,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Container {
+    /// The gate, and so the workload, of the latest start.
+    pub workload: Process,
+    /// The two files as they were before the workload first ran, and could have changed them.
+    pub resolv_conf: ResolvConf,
+    pub hosts: Hosts,
+    /// Its own addresses.
+    pub addresses: Vec<IpAddr>,
+}
+
+/// How far the log has caught up with the kernel's counters.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub logged: u64,
+    pub lost: u64,
+    /// Of the hooks' count of lost events.
+    pub ring: u64,
+    /// Of nftables' count of refusals, logged or lost.
+    pub nftables: u64,
+    /// That count when it was last read, to notice that it began again.
+    pub nftables_counter: u64,
+}
+
+pub fn root() -> PathBuf {
+    Path::new(STATE_DIR).join("sandboxes")
+}
+
+pub fn directory(id: &SandboxId) -> PathBuf {
+    root().join(id.as_str())
+}
+
+impl Record {
+    /// `None` if the daemon died before it had finished making the sandbox.
+    pub fn load(id: &SandboxId) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let text = match fs::read(directory(id).join("sandbox.json")) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            text => text?,
+        };
+        let Versioned { version } = serde_json::from_slice(&text)?;
+        if version != VERSION {
+            bail!("its state has version {version}, and this daemon knows {VERSION}");
+        }
+        Ok(Some(serde_json::from_slice(&text)?))
+    }
+
+    /// The first file of the run's log.
+    pub fn log_name(&self) -> FileName {
+        let (sandbox, id) = (self.name.clone(), self.id.clone());
+        FileName { started: self.started.as_second(), sandbox, id, part: 0 }
+    }
+
+    pub fn save(&self) -> Result<()> {
+        files::replace(&directory(&self.id).join("sandbox.json"), &serde_json::to_vec(self)?, 0o600)
+    }
+}

@@ -1,0 +1,114 @@
+//! The sandboxes that exist, and their names.
+
+use std::{collections::HashMap, sync::Arc};
+
+use agentbox_api::{Error, SandboxId, SandboxName};
+use agentbox_ebpf::MAX_SANDBOXES;
+use petname::Generator;
+
+use super::Sandbox;
+use crate::host::cgroup::CgroupId;
+
+#[derive(Default)]
+pub struct Registry {
+    /// Every id whose state must be left alone, also while its sandbox is being made or removed.
+    claims: HashMap<SandboxId, Option<(u32, SandboxName)>>,
+    running: HashMap<CgroupId, Arc<Sandbox>>,
+}
+
+impl Registry {
+    /// Sets aside an id and a name for a new sandbox.
+    pub fn reserve(
+        &mut self,
+        owner: u32,
+        name: Option<SandboxName>,
+        quota: u32,
+    ) -> Result<(SandboxId, SandboxName), Error> {
+        let taken = self.claims.values().flatten().filter(|(uid, _)| *uid == owner);
+        let taken: Vec<_> = taken.map(|(_, name)| name).collect();
+        let limit = match owner {
+            _ if self.claims.len() >= MAX_SANDBOXES as usize => {
+                Some(format!("this host holds {MAX_SANDBOXES}"))
+            }
+            1.. if taken.len() >= quota as usize => {
+                Some(format!("a user may have {quota} (--max-sandboxes)"))
+            }
+            _ => None,
+        };
+        if let Some(limit) = limit {
+            return Err(Error::Failed(format!("too many sandboxes: {limit}; stop one first")));
+        }
+        let name = match name {
+            Some(name) if taken.contains(&&name) => {
+                return Err(Error::Invalid(format!(
+                    "you already have a sandbox named {name}: choose another name"
+                )));
+            }
+            Some(name) => name,
+            None => free_name(&taken)
+                .ok_or_else(|| Error::Failed("no name is free: give one".into()))?,
+        };
+        let id = SandboxId::from(rand::random::<[u8; 6]>());
+        self.claims.insert(id.clone(), Some((owner, name.clone())));
+        Ok((id, name))
+    }
+
+    /// Keeps sweeps away from state that this daemon does not manage. False if it is claimed.
+    pub fn claim(&mut self, id: &SandboxId) -> bool {
+        !self.claims.contains_key(id) && self.claims.insert(id.clone(), None).is_none()
+    }
+
+    pub fn insert(&mut self, sandbox: Arc<Sandbox>) {
+        self.claims.insert(sandbox.id.clone(), Some((sandbox.owner, sandbox.name.clone())));
+        self.running.insert(sandbox.cgroup, sandbox);
+    }
+
+    /// The sandbox takes no more calls or events. Its id and name stay claimed.
+    pub fn withdraw(&mut self, sandbox: &Sandbox) {
+        self.running.remove(&sandbox.cgroup);
+    }
+
+    pub fn release(&mut self, id: &SandboxId) {
+        self.claims.remove(id);
+    }
+
+    pub fn get(&self, cgroup: CgroupId) -> Option<Arc<Sandbox>> {
+        self.running.get(&cgroup).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Sandbox>> {
+        self.running.values().cloned().collect()
+    }
+
+    /// Those that a user may see.
+    pub fn visible(&self, uid: u32) -> impl Iterator<Item = &Arc<Sandbox>> {
+        self.running.values().filter(move |sandbox| uid == 0 || sandbox.owner == uid)
+    }
+
+    /// By id, else by one of the user's own names, else, for root, by anyone's.
+    pub fn find(&self, uid: u32, wanted: &str) -> Result<Arc<Sandbox>, Error> {
+        let rank = |sandbox: &&Arc<Sandbox>| (sandbox.id.as_str() != wanted, sandbox.owner != uid);
+        let is_wanted = |sandbox: &&Arc<Sandbox>| {
+            [sandbox.id.as_str(), sandbox.name.as_str()].contains(&wanted)
+        };
+        let mut found: Vec<_> = self.visible(uid).filter(is_wanted).collect();
+        found.sort_by_key(rank);
+        match found.as_slice() {
+            [] => Err(Error::NotFound(format!(
+                "you have no running sandbox {wanted:?}: `agentboxctl status` lists them"
+            ))),
+            [first, second, ..] if rank(first) == rank(second) => Err(Error::Invalid(format!(
+                "several users have a sandbox named {wanted}: give its id, from `agentboxctl status`"
+            ))),
+            [first, ..] => Ok(Arc::clone(first)),
+        }
+    }
+}
+
+/// Two short words, since people type them.
+fn free_name(taken: &[&SandboxName]) -> Option<SandboxName> {
+    let words = petname::Petnames::small();
+    let names =
+        std::iter::repeat_with(|| words.generate(&mut rand::thread_rng(), 2, "-")?.parse().ok());
+    names.take(1000).flatten().find(|name| !taken.contains(&name))
+}

@@ -1,0 +1,104 @@
+/* The keys and values of the maps. src/layout.rs documents each field. */
+#pragma once
+
+#include <linux/types.h>
+
+#define MAX_SANDBOXES 4096
+#define MAX_SPANS 16
+#define MAX_PEERS 8
+
+enum { SANDBOX_AUDIT = 1 };
+enum { GRANT_LISTED, GRANT_LEARNED, GRANT_HOST };
+enum { STAMP_RESOLVER = 1, STAMP_HELD = 2, STAMP_PARKED = 4 };
+enum { EVENT_CONNECT, EVENT_PACKET, EVENT_SOCKET, EVENT_SHAPE, EVENT_PARKED };
+
+struct address {
+	__be32 word[4];
+};
+
+struct endpoint {
+	struct address address;
+	__u16 port;
+	__u16 protocol;
+};
+
+struct process {
+	__u64 started;
+	__u64 pid;
+	char name[16];
+};
+
+struct sandbox {
+	__u32 flags;
+	__u32 generation;
+	__u16 resolver_ports[4];
+};
+
+struct grant_key {
+	__u32 sandbox[2];
+	__u8 kind;
+	__u8 protocol;
+	__u16 ipv4;
+	struct address address;
+};
+
+struct span {
+	__u16 first;
+	__u16 last;
+	__u32 expires;
+	__u32 deadline;
+};
+
+struct grant {
+	struct span spans[MAX_SPANS];
+};
+
+struct peer {
+	struct endpoint to;
+	__u32 generation;
+	__u32 deadline;
+};
+
+struct stamp {
+	__u64 sandbox;
+	struct process user;
+	__u32 flags;
+	__u32 next_peer;
+	struct endpoint asked;
+	__u32 padding;
+	struct peer peers[MAX_PEERS];
+};
+
+struct sender_key {
+	__u64 sandbox;
+	struct endpoint endpoint;
+	__u32 padding;
+};
+
+struct sender {
+	__u64 time;
+	struct process process;
+};
+
+struct budget {
+	__u64 lost;
+	__u32 second;
+	__u32 spent;
+	struct endpoint latest;
+	__u32 padding;
+};
+
+struct event {
+	__u64 sandbox;
+	__u64 time;
+	__u64 cookie;
+	struct process process;
+	struct endpoint to;
+	struct endpoint from;
+	__u8 kind;
+	__u8 enforced;
+	__u8 family;
+	__u8 padding[5];
+};
+
+#include "layout_checks.h"

@@ -1,0 +1,241 @@
+/*
+ * The hooks on packets, for what no system call shows: connected UDP, flows
+ * that outlive their rule, source routes, and whoever connects in.
+ */
+#pragma once
+
+#include <linux/if_ether.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+
+#include "judge.h"
+
+#define DROP 0
+#define PASS 1
+#define TCP_FLAGS_OFFSET 13
+#define TCP_RST 0x04
+
+struct packet {
+	struct endpoint from;
+	struct endpoint to;
+	/* Where the TCP or UDP header begins. */
+	__u32 transport;
+	/* False if options or extension headers could take it elsewhere than `to`. */
+	bool plain;
+};
+
+static __always_inline bool parse(struct __sk_buff *skb, __u16 protocol, struct packet *packet)
+{
+	__be16 ports[2];
+
+	if (skb->protocol == bpf_htons(ETH_P_IP)) {
+		struct iphdr ip;
+
+		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)))
+			return false;
+		packet->from.address = from_ipv4(ip.saddr);
+		packet->to.address = from_ipv4(ip.daddr);
+		packet->transport = ip.ihl * 4;
+		packet->plain = packet->transport == sizeof(ip) && ip.protocol == protocol;
+	} else {
+		struct ipv6hdr ip;
+
+		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)))
+			return false;
+		__builtin_memcpy(&packet->from.address, &ip.saddr, sizeof(ip.saddr));
+		__builtin_memcpy(&packet->to.address, &ip.daddr, sizeof(ip.daddr));
+		packet->transport = sizeof(ip);
+		packet->plain = ip.nexthdr == protocol;
+	}
+	packet->from.protocol = packet->to.protocol = protocol;
+	if (!packet->plain)
+		return true;
+	if (bpf_skb_load_bytes(skb, packet->transport, ports, sizeof(ports)))
+		return false;
+	packet->from.port = bpf_ntohs(ports[0]);
+	packet->to.port = bpf_ntohs(ports[1]);
+	return true;
+}
+
+/* Where the socket was connected to. The packet says where the host's NAT rules send it. */
+static __always_inline struct endpoint destination_of(const volatile struct bpf_sock *sk)
+{
+	struct endpoint to = { .port = bpf_ntohs(sk->dst_port), .protocol = IPPROTO_TCP };
+	/* Both are read first: a read in each branch becomes pointer arithmetic, which is refused. */
+	__be32 ip4 = sk->dst_ip4;
+
+	to.address = (struct address){ { sk->dst_ip6[0], sk->dst_ip6[1], sk->dst_ip6[2], sk->dst_ip6[3] } };
+	if (sk->family == AF_INET)
+		to.address = from_ipv4(ip4);
+	return to;
+}
+
+/* Submits an event that asks the daemon to abort the packet's socket. */
+static __always_inline void submit_abort(struct event *event, struct __sk_buff *skb,
+					 const struct bpf_sock *sk, const struct packet *packet)
+{
+	event->cookie = bpf_get_socket_cookie(skb);
+	event->family = sk->family;
+	event->from = packet->from;
+	bpf_ringbuf_submit(event, 0);
+}
+
+/* Drops the first SYN of a held connect, which is the hold. */
+static __always_inline int park(struct __sk_buff *skb, const struct bpf_sock *sk,
+				struct stamp *stamp, const struct packet *packet)
+{
+	struct event *event = NULL;
+
+	if (!(stamp->flags & STAMP_PARKED))
+		event = reserve_event(stamp, EVENT_PARKED, &packet->to, true);
+	stamp->flags |= STAMP_PARKED;
+	if (!event)
+		return skb->ifindex == LOOPBACK_IFINDEX;
+	submit_abort(event, skb, sk, packet);
+	return DROP;
+}
+
+static __always_inline bool is_reset(struct __sk_buff *skb, const struct packet *packet)
+{
+	__u8 flags = 0;
+
+	bpf_skb_load_bytes(skb, packet->transport + TCP_FLAGS_OFFSET, &flags, sizeof(flags));
+	return flags & TCP_RST;
+}
+
+static __always_inline int send_tcp(struct __sk_buff *skb, const struct bpf_sock *sk,
+				    struct stamp *stamp, const struct sandbox *sandbox,
+				    const struct packet *packet)
+{
+	bool local = skb->ifindex == LOOPBACK_IFINDEX, syn = sk->state == BPF_TCP_SYN_SENT;
+	struct endpoint to = destination_of(sk), anywhere = {};
+	struct peer *peer = &stamp->peers[0];
+	bool known = to.port && same_endpoint(&peer->to, &to);
+	struct event *event;
+	__u32 deadline;
+
+	if (syn && !to.port && stamp->flags & STAMP_HELD)
+		return park(skb, sk, stamp, packet);
+	if (syn && local) {
+		/* Asked again, since the port may have changed hands after the connect hook. */
+		enum listener listener = find_listener(skb, stamp, &anywhere, &to);
+
+		if (listener == OUR_RESOLVER)
+			publish_sender(stamp, &packet->from);
+		if (is_ours(listener) || listener == NOBODY)
+			return PASS;
+		/* An address rule that covers the host's own address does not lead to a sibling. */
+		if (listener != THE_HOSTS && !is_loopback(&to.address))
+			goto deny;
+	}
+	/* It was accepted, or leads to the sandbox's own listener. */
+	if (!known && !syn)
+		return local;
+	if (known && still_allowed(peer, sandbox))
+		return PASS;
+	deadline = audits(sandbox) ? FOREVER : judge(stamp, &to, known ? OPEN_FLOW : NEW_FLOW);
+	if (deadline != DENIED) {
+		remember(peer, sandbox, &to, deadline);
+		return PASS;
+	}
+	/* Without it the far end of a revoked connection would hang. */
+	if (known && is_reset(skb, packet))
+		return PASS;
+deny:
+	event = reserve_denial(stamp, EVENT_PACKET, &to, true);
+	if (event)
+		submit_abort(event, skb, sk, packet);
+	return DROP;
+}
+
+static __always_inline int send_udp(struct __sk_buff *skb, struct stamp *stamp,
+				    const struct sandbox *sandbox, const struct packet *packet)
+{
+	const struct endpoint *to = &packet->to;
+	struct peer *peer;
+
+	if (skb->ifindex == LOOPBACK_IFINDEX) {
+		enum listener listener = find_listener(skb, stamp, &packet->from, to);
+
+		if (listener == OUR_RESOLVER)
+			publish_sender(stamp, &packet->from);
+		if (is_ours(listener) || listener == NOBODY)
+			return PASS;
+		if (listener == A_SIBLINGS_RESOLVER ||
+		    (listener == A_SIBLINGS && !is_loopback(&to->address))) {
+			report(stamp, EVENT_PACKET, to, true);
+			return DROP;
+		}
+	}
+	peer = find_peer(stamp, to);
+	if (peer && still_allowed(peer, sandbox))
+		return PASS;
+	return admit_datagram(stamp, sandbox, to, peer);
+}
+
+static __always_inline struct bpf_sock *socket_of(struct __sk_buff *skb)
+{
+	struct bpf_sock *sk = skb->sk;
+
+	return sk ? bpf_sk_fullsock(sk) : NULL;
+}
+
+SEC("cgroup_skb/egress")
+int egress(struct __sk_buff *skb)
+{
+	struct bpf_sock *sk = socket_of(skb);
+	struct packet packet = {};
+	struct sandbox *sandbox;
+	struct stamp *stamp;
+
+	if (!sk)
+		return DROP;
+	stamp = bpf_sk_storage_get(&stamps, sk, NULL, 0);
+	/* The kernel's own sockets, as for neighbour discovery, are in the cgroup that made the namespace. */
+	if (!stamp)
+		return sk->type == SOCK_RAW;
+	if (!parse(skb, sk->protocol, &packet))
+		return DROP;
+	sandbox = bpf_map_lookup_elem(&sandboxes, &stamp->sandbox);
+	/* The kernel still sends what a finished process left in its sockets, and closes them. */
+	if (!sandbox)
+		return packet.plain && sk->protocol == IPPROTO_TCP && sk->state != BPF_TCP_SYN_SENT &&
+		       (skb->ifindex == LOOPBACK_IFINDEX || in_force(stamp->peers[0].deadline));
+	if (!packet.plain) {
+		report(stamp, EVENT_SHAPE, &packet.to, true);
+		return DROP;
+	}
+	if (sk->protocol == IPPROTO_TCP)
+		return send_tcp(skb, sk, stamp, sandbox, &packet);
+	return send_udp(skb, stamp, sandbox, &packet);
+}
+
+/* Only the host may reach a sandbox's listeners, and the sandbox may answer it. */
+SEC("cgroup_skb/ingress")
+int ingress(struct __sk_buff *skb)
+{
+	bool local = skb->ifindex == LOOPBACK_IFINDEX;
+	struct bpf_sock *sk = socket_of(skb);
+	struct packet packet = {};
+	struct sandbox *sandbox;
+	struct stamp *stamp;
+
+	if (!sk)
+		return DROP;
+	if (sk->protocol == IPPROTO_TCP)
+		return local || sk->state != BPF_TCP_LISTEN;
+	stamp = bpf_sk_storage_get(&stamps, sk, NULL, 0);
+	if (!stamp || !parse(skb, IPPROTO_UDP, &packet) || !packet.plain)
+		return DROP;
+	sandbox = bpf_map_lookup_elem(&sandboxes, &stamp->sandbox);
+	if (!sandbox)
+		return DROP;
+	if (find_peer(stamp, &packet.from))
+		return PASS;
+	if (!local)
+		return audits(sandbox) || judge(stamp, &packet.from, OPEN_FLOW) != DENIED;
+	if (is_loopback(&packet.from.address) &&
+	    find_listener(skb, stamp, &packet.to, &packet.from) == THE_HOSTS)
+		remember(oldest_peer(stamp), sandbox, &packet.from, FOREVER);
+	return PASS;
+}

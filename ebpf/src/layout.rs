@@ -1,0 +1,214 @@
+//! The keys and values of the maps. `bpf/layout.h` says the same in C, and the build fails if the
+//! two disagree on any size, offset or constant.
+
+use bytemuck::{Pod, Zeroable};
+
+macro_rules! shared {
+    (
+        $($(#[$const_doc:meta])* const $constant:ident: $const_type:ty = $value:expr;)*
+        ---
+        $($(#[$doc:meta])* struct $name:ident as $c_name:ident {
+            $($(#[$field_doc:meta])* $field:ident: $type:ty,)*
+        })*
+    ) => {
+        $($(#[$const_doc])* pub const $constant: $const_type = $value;)*
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+            #[repr(C)]
+            pub struct $name { $($(#[$field_doc])* pub $field: $type,)* }
+        )*
+
+        /// Expressions in C, each with the value that Rust expects of it.
+        #[doc(hidden)]
+        pub const C_FACTS: &[(&str, usize)] = &[
+            $((stringify!($constant), $constant as usize),)*
+            $(
+                (concat!("sizeof(struct ", stringify!($c_name), ")"), size_of::<$name>()),
+                $((
+                    concat!("__builtin_offsetof(struct ", stringify!($c_name), ", ", stringify!($field), ")"),
+                    std::mem::offset_of!($name, $field),
+                ),)*
+            )*
+        ];
+    };
+}
+
+shared! {
+    /// How many sandboxes a host can hold.
+    const MAX_SANDBOXES: u32 = 4096;
+    /// How many separate port ranges one address can have for one protocol.
+    const MAX_SPANS: usize = 16;
+    /// How many peers a UDP socket remembers.
+    const MAX_PEERS: usize = 8;
+
+    /// [`Sandbox::flags`]: report what the policy denies, and let it pass.
+    const SANDBOX_AUDIT: u32 = 1;
+
+    /// [`GrantKey::kind`]: an address rule.
+    const GRANT_LISTED: u8 = 0;
+    /// [`GrantKey::kind`]: a DNS answer.
+    const GRANT_LEARNED: u8 = 1;
+    /// [`GrantKey::kind`]: the `host:` rules.
+    const GRANT_HOST: u8 = 2;
+
+    /// [`Stamp::flags`]: one of the daemon's DNS sockets.
+    const STAMP_RESOLVER: u32 = 1;
+
+    /// [`Event::kind`]: a TCP connect was denied.
+    const EVENT_CONNECT: u8 = 0;
+    /// [`Event::kind`]: a datagram, or a packet of an open connection, was denied.
+    const EVENT_PACKET: u8 = 1;
+    /// [`Event::kind`]: a raw or exotic socket was refused.
+    const EVENT_SOCKET: u8 = 2;
+    /// [`Event::kind`]: a packet had IP options or extension headers.
+    const EVENT_SHAPE: u8 = 3;
+    /// [`Event::kind`]: a denied connect now waits to be released. No denial of its own.
+    const EVENT_PARKED: u8 = 4;
+    ---
+    /// One end of a flow.
+    struct Endpoint as endpoint {
+        /// IPv6, or IPv4 in its mapped form.
+        address: [u8; 16],
+        /// In host byte order.
+        port: u16,
+        /// The IP protocol number.
+        protocol: u16,
+    }
+
+    /// Who did something.
+    struct Process as process {
+        /// When it started, in nanoseconds since boot, which tells it from a later one of that pid.
+        started: u64,
+        /// In the daemon's PID namespace; 0 if unknown.
+        pid: u64,
+        /// Chosen by the sandbox, and padded with zeroes.
+        name: [u8; 16],
+    }
+
+    /// The value of `sandboxes`, whose key is the id of the sandbox's cgroup.
+    struct Sandbox as sandbox {
+        /// `SANDBOX_*` bits.
+        flags: u32,
+        /// Goes up when the policy narrows, so that open flows are judged again.
+        generation: u32,
+        /// UDP and TCP on `127.0.0.1`, then on `::1`; 0 where there is none.
+        resolver_ports: [u16; 4],
+    }
+
+    /// The key of the `grants` trie, after its prefix length.
+    struct GrantKey as grant_key {
+        /// The cgroup id, as bytes because the trie allows no padding before it.
+        sandbox: [u8; 8],
+        /// One of `GRANT_*`.
+        kind: u8,
+        /// The IP protocol number.
+        protocol: u8,
+        /// 1 for IPv4, so that no IPv6 prefix covers the mapped range.
+        ipv4: u16,
+        /// As in [`Endpoint`]; zero for [`GRANT_HOST`].
+        address: [u8; 16],
+    }
+
+    /// Open ports. Times are seconds since boot.
+    struct Span as span {
+        /// The lowest port.
+        first: u16,
+        /// The highest port; 0 ends the list.
+        last: u16,
+        /// When new flows stop.
+        expires: u32,
+        /// When open flows stop too.
+        deadline: u32,
+    }
+
+    /// The value of `grants`: replaced whole, so no lookup sees half a change.
+    struct Grant as grant {
+        /// Disjoint ranges.
+        spans: [Span; MAX_SPANS],
+    }
+
+    /// A destination that a socket was allowed, and may keep using after the grant expires.
+    struct Peer as peer {
+        /// The destination.
+        to: Endpoint,
+        /// The [`Sandbox::generation`] that allowed it.
+        generation: u32,
+        /// See [`Span::deadline`].
+        deadline: u32,
+    }
+
+    /// The value of `stamps`, kept with each socket from its creation.
+    struct Stamp as stamp {
+        /// The sandbox that made it, whoever holds it now.
+        sandbox: u64,
+        /// Who last gave it a destination.
+        user: Process,
+        /// `STAMP_*` bits.
+        flags: u32,
+        /// The slot of `peers` to use next.
+        next_peer: u32,
+        /// The DNS server that it believes it asked.
+        asked: Endpoint,
+        /// Keeps the size a multiple of eight.
+        padding: u32,
+        /// TCP uses the first alone.
+        peers: [Peer; MAX_PEERS],
+    }
+
+    /// The key of `senders`: the source of a DNS query, or where a UDP socket is connected to.
+    struct SenderKey as sender_key {
+        /// The cgroup id.
+        sandbox: u64,
+        /// The source or destination.
+        endpoint: Endpoint,
+        /// Zero.
+        padding: u32,
+    }
+
+    /// The value of `senders`.
+    struct Sender as sender {
+        /// Nanoseconds since boot.
+        time: u64,
+        /// Who it was.
+        process: Process,
+    }
+
+    /// The value of `budgets`: a sandbox's share of the ring buffer, which only the kernel writes.
+    struct Budget as budget {
+        /// Denials that found no room.
+        lost: u64,
+        /// The second that `spent` counts.
+        second: u32,
+        /// Events let into a crowded ring in that second.
+        spent: u32,
+        /// The destination of the latest event.
+        latest: Endpoint,
+        /// Keeps the size a multiple of eight.
+        padding: u32,
+    }
+
+    /// A record of the `events` ring buffer.
+    struct Event as event {
+        /// The cgroup id.
+        sandbox: u64,
+        /// Nanoseconds since boot.
+        time: u64,
+        /// Set if the daemon should abort this TCP socket.
+        cookie: u64,
+        /// Who it was.
+        process: Process,
+        /// The destination.
+        to: Endpoint,
+        /// The source, where there is a cookie.
+        from: Endpoint,
+        /// One of `EVENT_*`.
+        kind: u8,
+        /// 0 if audit mode let it pass.
+        enforced: u8,
+        /// The socket's address family, where there is a cookie.
+        family: u8,
+        /// Keeps the size a multiple of eight.
+        padding: [u8; 5],
+    }
+}
