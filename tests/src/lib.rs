@@ -1,1 +1,25 @@
-//! 
+//! A throwaway host for the end-to-end tests and benchmarks of agentbox.
+//!
+//! [`host`] builds the host and runs one program in it. A test runs itself that way (see
+//! [`harness`]), so that its body is an ordinary root process of the lab, with plain paths, pids and
+//! sockets. There [`Lab`] gives it the servers, the daemon, the engine and the sandboxes.
+//!
+//! What goes wrong inside a lab panics with the evidence, since every caller is a test.
+
+pub mod addresses;
+pub mod daemon;
+pub mod denials;
+pub mod engine;
+pub mod harness;
+pub mod host;
+pub mod kernel;
+pub mod lab;
+pub mod prelude;
+pub mod process;
+pub mod sandbox;
+pub mod shell;
+pub mod users;
+pub mod wait;
+pub mod world;
+
+pub use lab::Lab;

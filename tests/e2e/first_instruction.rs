@@ -1,0 +1,78 @@
+//! Policy holds, and allowed things work, from a workload's first instruction.
+
+use std::thread;
+
+use agentbox_lab::prelude::*;
+
+const SANDBOXES: usize = 200;
+const AT_ONCE: usize = 4;
+
+#[apply(on_both_backends)]
+fn two_hundred_sandboxes_that_dial_at_once_deliver_no_packet(lab: &Lab) {
+    let dial =
+        |address: String| lab.launch(format!("--allow {A}")).run(&["probe", "tcp", &address, "80"]);
+    repeat(|| {
+        dial(B.to_string()).refused();
+    });
+    assert_eq!(lab.packets.to(B), 0);
+    dial(A.to_string()).prints(A);
+
+    let denials = Denials::read(ALICE, "").0;
+    assert_eq!(denials.iter().map(|denial| denial.count).sum::<u64>(), SANDBOXES as u64);
+    lab.expect_no_leftovers();
+}
+
+#[apply(on_both_backends)]
+fn two_hundred_sandboxes_that_look_up_at_once_are_answered_on_the_first_try(lab: &Lab) {
+    repeat(|| {
+        lab.launch("--allow allowed.test")
+            .run(&["probe", "ask", &RESOLVER.to_string(), "53"])
+            .prints(A);
+    });
+    Denials::read(ALICE, "").none();
+}
+
+#[apply(on_container)]
+fn a_restarted_container_is_confined_from_its_first_instruction(lab: &Lab) {
+    let launch = lab.launch("--allow allowed.test");
+    let script = format!("probe tcp {B} 80; probe tcp allowed.test 80; exec sleep 600");
+    let _run = Process::spawn(&mut launch.command(&["sh", "-c", &script]));
+    eventually("the first start has fetched", || lab.web.connections().len() == 1);
+
+    lab.engine().docker(format!("restart -t 0 agentbox-{}", launch.id()));
+    eventually("the second start has fetched", || lab.web.connections().len() >= 2);
+    assert_eq!(lab.packets.to(B), 0);
+}
+
+#[apply(on_container)]
+fn a_command_that_the_engine_adds_to_a_container_is_confined(lab: &Lab) {
+    let sandbox = lab.sandbox("--allow allowed.test");
+    let exec = format!("docker exec agentbox-{} probe tcp", sandbox.launch.id());
+    ROOT.sh(format!("{exec} {B} 80")).refused();
+    ROOT.sh(format!("{exec} allowed.test 80")).prints(A);
+    assert_eq!(lab.packets.to(B), 0);
+}
+
+#[apply(on_container)]
+fn a_container_restarted_while_the_daemon_is_dead_does_not_run(lab: &Lab) {
+    let launch = lab.launch(format!("--allow {A}"));
+    let script = format!("probe tcp {B} 80; probe tcp {A} 80; exec sleep 600");
+    let run = Process::spawn(&mut launch.command(&["sh", "-c", &script]));
+    eventually("the first start has fetched", || lab.web.connections().len() == 1);
+    let container = format!("agentbox-{}", launch.id());
+
+    // Stopped, `run` cannot remove the container before the test has seen how it ended.
+    run.signal(nix::sys::signal::Signal::SIGSTOP);
+    lab.daemon.kill();
+    lab.engine().docker(format!("restart -t 0 {container}"));
+    assert_eq!(lab.engine().docker(format!("wait {container}")), "125");
+    assert_eq!((lab.web.connections().len(), lab.packets.to(B)), (1, 0));
+}
+
+fn repeat(work: impl Fn() + Sync) {
+    thread::scope(|scope| {
+        for _ in 0..AT_ONCE {
+            scope.spawn(|| (0..SANDBOXES / AT_ONCE).for_each(|_| work()));
+        }
+    });
+}

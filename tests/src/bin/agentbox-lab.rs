@@ -1,0 +1,89 @@
+//! Runs a demonstration or a shell command in a lab.
+
+use std::env;
+use std::process::ExitCode;
+
+use agentbox_lab::Lab;
+use agentbox_lab::addresses::{A, B};
+use agentbox_lab::host::{self, Host, Plan};
+use agentbox_lab::sandbox::Backend;
+use agentbox_lab::users::{ALICE, ROOT};
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+/// A throwaway host with its own servers, on which to try agentbox. Needs root.
+#[derive(Parser)]
+enum Task {
+    /// Make one allowed and one denied request from a sandbox.
+    Demo,
+    /// Run a shell command, or without one an interactive shell.
+    Sh(Session),
+    #[command(hide = true)]
+    Enter(Plan),
+    #[command(hide = true)]
+    Init(Plan),
+}
+
+#[derive(clap::Args)]
+struct Session {
+    /// Start Docker, with the image `lab`.
+    #[arg(long)]
+    docker: bool,
+    /// Do not start agentboxd.
+    #[arg(long)]
+    no_daemon: bool,
+    /// Run as alice, an ordinary user in the group agentbox, instead of root.
+    #[arg(long)]
+    user: bool,
+    /// The command.
+    script: Option<String>,
+}
+
+fn main() -> Result<ExitCode> {
+    let code = match Task::parse() {
+        Task::Enter(plan) => host::enter(&plan)?,
+        Task::Init(plan) => host::init(&plan)?,
+        _ if !host::is_inside() => {
+            let host = Host::claim()?;
+            host::exit_code(host.rerun(env::args_os().skip(1))?.status()?)
+        }
+        Task::Demo => demonstrate()?,
+        Task::Sh(session) => run(&session)?,
+    };
+    Ok(code.into())
+}
+
+fn run(session: &Session) -> Result<u8> {
+    let lab = Lab::start(Backend::Native);
+    if !session.no_daemon {
+        lab.daemon.start();
+    }
+    if session.docker {
+        lab.engine();
+    }
+    let mut shell = if session.user { ALICE } else { ROOT }.command("bash");
+    shell.args(session.script.iter().flat_map(|script| ["-c", script]));
+    Ok(host::exit_code(shell.status()?))
+}
+
+fn demonstrate() -> Result<u8> {
+    let lab = Lab::start(Backend::Native);
+    lab.daemon.start();
+    println!(
+        "In this lab allowed.test is {A} and denied.test is {B}. Each serves its own address."
+    );
+    let curl = "agentboxctl run --allow allowed.test -- curl -sS";
+    let allowed = show(&format!("{curl} https://allowed.test"))?;
+    let denied = !show(&format!("{curl} https://denied.test"))?;
+    show("agentboxctl deny-log")?;
+
+    println!("\nNames that the resolver was asked for: {}", lab.dns.names().join(", "));
+    println!("Packets that reached denied.test: {}", lab.packets.to(B));
+    ensure!(allowed && denied, "the requests did not end as the policy says");
+    Ok(0)
+}
+
+fn show(script: &str) -> Result<bool> {
+    println!("\n$ {script}");
+    Ok(ALICE.command("sh").args(["-c", script]).status()?.success())
+}

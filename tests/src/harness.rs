@@ -1,0 +1,80 @@
+//! Turns a function of a [`Lab`] into tests that each run on a host of their own.
+//!
+//! The macros are applied with `macro_rules_attribute::apply`, which keeps the function in a form
+//! that rustfmt formats.
+
+use std::time::Duration;
+
+use crate::Lab;
+use crate::host::{self, Host};
+use crate::process::Process;
+use crate::sandbox::Backend;
+
+const TEST_LIMIT: Duration = Duration::from_secs(600);
+
+/// Runs `body` in a new lab, by running the test at `path` a second time there.
+pub fn run(path: &str, backend: Backend, with_daemon: bool, body: fn(&Lab)) {
+    if host::is_inside() {
+        let lab = Lab::start(backend);
+        if with_daemon {
+            lab.daemon.start();
+        }
+        return body(&lab);
+    }
+
+    let (_crate, name) = path.split_once("::").expect("a module path starts with the crate");
+    let host = Host::claim().unwrap_or_else(|error| panic!("{error:#}"));
+    let mut command = host.rerun(["--exact", name, "--nocapture"]).expect("the lab is built");
+    let outcome = Process::spawn(&mut command).finish_within(TEST_LIMIT);
+    eprint!("{}", outcome.stderr);
+    let passed = outcome.status == 0 && outcome.text().contains(" 1 passed;");
+    assert!(passed, "the test failed in its lab, with status {}", outcome.status);
+}
+
+/// Declares one test for each `name: back end` pair.
+#[macro_export]
+macro_rules! lab_tests {
+    ($with_daemon:literal, [$($test:ident: $backend:ident),+], $(#[$meta:meta])* fn $name:ident $($rest:tt)*) => {
+        $(#[$meta])*
+        fn $name $($rest)*
+
+        mod $name {
+            $(
+                #[test]
+                fn $test() {
+                    let path = concat!(module_path!(), "::", stringify!($test));
+                    let backend = $crate::sandbox::Backend::$backend;
+                    $crate::harness::run(path, backend, $with_daemon, super::$name);
+                }
+            )+
+        }
+    };
+}
+
+/// Runs the function once on each back end, with the daemon started.
+#[macro_export]
+macro_rules! on_both_backends {
+    ($($function:tt)*) => {
+        $crate::lab_tests!(true, [native: Native, container: Container], $($function)*);
+    };
+}
+
+/// Runs the function on the native back end, with the daemon started.
+#[macro_export]
+macro_rules! on_native {
+    ($($function:tt)*) => { $crate::lab_tests!(true, [native: Native], $($function)*); };
+}
+
+/// Runs the function on the container back end, with the daemon started.
+#[macro_export]
+macro_rules! on_container {
+    ($($function:tt)*) => { $crate::lab_tests!(true, [container: Container], $($function)*); };
+}
+
+/// Runs the function once on each back end, on a host where no daemon has ever run.
+#[macro_export]
+macro_rules! without_daemon {
+    ($($function:tt)*) => {
+        $crate::lab_tests!(false, [native: Native, container: Container], $($function)*);
+    };
+}

@@ -1,0 +1,12 @@
+//! What nearly every test names.
+
+pub use macro_rules_attribute::apply;
+
+pub use crate::addresses::*;
+pub use crate::denials::Denials;
+pub use crate::process::Process;
+pub use crate::sandbox::{Backend, Sandbox};
+pub use crate::shell::Shell;
+pub use crate::users::{ALICE, BOB, CAROL, ROOT};
+pub use crate::wait::eventually;
+pub use crate::{Lab, on_both_backends, on_container, on_native, without_daemon};
