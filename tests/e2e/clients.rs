@@ -31,7 +31,7 @@ fn git_clones_from_the_listed_server_only(lab: &Lab) {
     sandbox
         .sh("git clone -q https://allowed.test/files/repo/.git /tmp/a && cat /tmp/a/file")
         .prints("cloned");
-    sandbox.sh("git clone -q https://denied.test/files/repo/.git /tmp/b").fails();
+    sandbox.sh("git clone -q https://denied.test/files/repo/.git /tmp/b").exits(128);
     assert_eq!(lab.packets.to(B), 0);
     sandbox.denials().of_name("denied.test", "unlisted-name");
 }
