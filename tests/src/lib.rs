@@ -18,6 +18,7 @@ pub mod prelude;
 pub mod process;
 pub mod sandbox;
 pub mod shell;
+pub mod terminal;
 pub mod users;
 pub mod wait;
 pub mod world;

@@ -7,6 +7,7 @@ pub use crate::denials::Denials;
 pub use crate::process::Process;
 pub use crate::sandbox::{Backend, Sandbox};
 pub use crate::shell::Shell;
+pub use crate::terminal::Terminal;
 pub use crate::users::{ALICE, BOB, CAROL, ROOT};
 pub use crate::wait::eventually;
 pub use crate::{Lab, on_both_backends, on_container, on_native, without_daemon};

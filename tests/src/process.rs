@@ -204,7 +204,7 @@ pub(crate) struct Capture {
 }
 
 impl Capture {
-    fn of(mut stream: impl Read + Send + 'static) -> Self {
+    pub(crate) fn of(mut stream: impl Read + Send + 'static) -> Self {
         let bytes = Arc::new(Mutex::new(Vec::new()));
         let sink = Arc::clone(&bytes);
         let reader = thread::spawn(move || {
@@ -227,7 +227,7 @@ impl Capture {
         Some(self.bytes.lock().unwrap().drain(..end + mark.len()).take(end).collect())
     }
 
-    fn take(&self) -> Vec<u8> {
+    pub(crate) fn take(&self) -> Vec<u8> {
         std::mem::take(&mut self.bytes.lock().unwrap())
     }
 }

@@ -1,0 +1,191 @@
+//! Policy changes while the sandbox runs.
+
+use std::fs;
+use std::io::{ErrorKind, Read, Write};
+use std::net::{IpAddr, TcpListener, TcpStream};
+
+use agentbox_lab::prelude::*;
+use agentbox_lab::wait::PATIENCE;
+use agentbox_lab::world;
+
+const PORT: u16 = 7000;
+
+/// Has the sandbox connect to `address` and stay, and returns the server's end.
+fn stay(sandbox: &mut Sandbox, listener: &TcpListener, address: IpAddr) -> TcpStream {
+    sandbox.sh(format!("dial stay {address} {PORT} >/tmp/ended-{address} 2>&1 &")).ok();
+    let mut stream = listener.accept().unwrap().0;
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    echoes(&mut stream);
+    stream
+}
+
+#[track_caller]
+fn echoes(stream: &mut TcpStream) {
+    stream.write_all(b"?").unwrap();
+    stream.read_exact(&mut [0]).unwrap();
+}
+
+#[track_caller]
+fn both_ends_are_reset(sandbox: &mut Sandbox, address: IpAddr, mut server: TcpStream) {
+    assert_eq!(server.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
+    eventually("the client ends", || {
+        sandbox.sh(format!("grep Connection /tmp/ended-{address}")).status == 0
+    });
+}
+
+fn listen() -> TcpListener {
+    world::enter(|| TcpListener::bind(("0.0.0.0", PORT))).unwrap()
+}
+
+#[apply(on_both_backends)]
+fn a_rule_works_once_added_and_its_connections_are_reset_once_it_is_removed(lab: &Lab) {
+    let listener = listen();
+    let mut sandbox = lab.sandbox(format!("--allow {C}"));
+    sandbox.fetch("allowed.test", 80).unresolved();
+    ALICE.sh("agentboxctl allow box-1 allowed.test:*").ok();
+    sandbox.fetch("allowed.test", 80).prints(A);
+    let (revoked, mut kept) = (stay(&mut sandbox, &listener, A), stay(&mut sandbox, &listener, C));
+
+    ALICE.sh("agentboxctl revoke box-1 allowed.test:*").ok();
+    both_ends_are_reset(&mut sandbox, A, revoked);
+    echoes(&mut kept);
+    let packets = lab.packets.to(A);
+    sandbox.fetch(A, 80).refused();
+    sandbox.fetch("allowed.test", 80).unresolved();
+    assert_eq!(lab.packets.to(A), packets);
+    assert!(!lab.ruleset(&sandbox).elements("learned_ranges4").contains(&A.to_string()));
+
+    let changes = ALICE.sh("agentboxctl deny-log --json | grep '\"policy\"'").ok();
+    let uid = ALICE.sh("id -u").ok();
+    for (line, verb) in changes.lines().zip(["allow", "revoke"]) {
+        assert!(
+            line.contains(&format!(r#""change":"{verb} allowed.test:*","uid":{uid}"#)),
+            "{line}"
+        );
+    }
+    assert_eq!(changes.lines().count(), 2);
+}
+
+#[apply(on_both_backends)]
+fn a_host_port_can_be_added_and_taken_back(lab: &Lab) {
+    let listener = TcpListener::bind((LOOPBACK, PORT)).unwrap();
+    let mut sandbox = lab.sandbox("");
+    sandbox.fetch(LOOPBACK, PORT).refused();
+    ALICE.sh(format!("agentboxctl allow box-1 host:{PORT}")).ok();
+    let server = stay(&mut sandbox, &listener, LOOPBACK);
+    ALICE.sh(format!("agentboxctl revoke box-1 host:{PORT}")).ok();
+    both_ends_are_reset(&mut sandbox, LOOPBACK, server);
+    sandbox.fetch(LOOPBACK, PORT).refused();
+    listener.set_nonblocking(true).unwrap();
+    assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[apply(on_both_backends)]
+fn revoking_another_rule_does_not_cut_a_connection_whose_address_has_expired(lab: &Lab) {
+    lab.daemon.restart_with("--retention 1");
+    lab.dns.set_ttl("allowed.test", 5);
+    let listener = listen();
+    let mut sandbox = lab.sandbox("--allow allowed.test:* --allow denied.test");
+    sandbox.fetch("allowed.test", 80).prints(A);
+    let mut server = stay(&mut sandbox, &listener, A);
+    eventually("the address expires", || sandbox.fetch(A, 80).status != 0);
+    ALICE.sh("agentboxctl revoke box-1 denied.test").ok();
+    echoes(&mut server);
+}
+
+#[apply(on_both_backends)]
+fn revoking_stops_datagrams_that_are_under_way(lab: &Lab) {
+    let mut sandbox = lab.sandbox(format!("--allow {A}:123/udp"));
+    sandbox.sh(format!("probe udp-connected {A} 123")).prints(A);
+    assert!(lab.ruleset(&sandbox).elements("flows4").contains(&A.to_string()));
+    ALICE.sh(format!("agentboxctl revoke box-1 {A}:123/udp")).ok();
+    agentbox_lab::kernel::detach_hooks();
+    sandbox.sh(format!("probe udp-connected {A} 123")).refused();
+    assert_eq!(lab.udp.received().len(), 1);
+}
+
+#[apply(on_both_backends)]
+fn a_deadline_resets_connections_and_is_logged(lab: &Lab) {
+    let listener = listen();
+    let mut sandbox = lab.sandbox("");
+    ALICE.sh(format!("agentboxctl allow box-1 {A} --for 4s")).ok();
+    let server = stay(&mut sandbox, &listener, A);
+    both_ends_are_reset(&mut sandbox, A, server);
+    sandbox.fetch(A, 80).refused();
+    ALICE.sh("agentboxctl deny-log").shows(format!("allow {A} for 4s")).shows("end of allow");
+}
+
+#[apply(on_both_backends)]
+fn a_deadline_holds_with_the_daemon_dead(lab: &Lab) {
+    let listener = listen();
+    let mut sandbox = lab.sandbox(format!("--allow {C}"));
+    ALICE.sh("agentboxctl allow box-1 allowed.test:* --for 6s").ok();
+    sandbox.fetch("allowed.test", 80).prints(A);
+    let (mut cut, mut kept) = (stay(&mut sandbox, &listener, A), stay(&mut sandbox, &listener, C));
+    lab.daemon.kill();
+
+    eventually("the deadline has passed", || sandbox.fetch(A, 80).status != 0);
+    let packets = lab.packets.to_port(A, PORT);
+    cut.write_all(b"?").unwrap();
+    echoes(&mut kept);
+    sandbox.fetch(C, 80).prints(C);
+    assert_eq!(lab.packets.to_port(A, PORT), packets);
+}
+
+#[apply(on_native)]
+fn a_revocation_for_a_while_ends(lab: &Lab) {
+    let mut sandbox = lab.sandbox("--allow *.example.test");
+    ALICE.sh("agentboxctl revoke box-1 n1.example.test --for 3s").ok();
+    sandbox.fetch("n1.example.test", 80).unresolved();
+    sandbox.fetch("n2.example.test", 80).prints(numbered(2));
+    eventually("it is allowed again", || sandbox.fetch("n1.example.test", 80).status == 0);
+}
+
+#[apply(on_native)]
+fn changes_outlive_the_daemon_and_only_the_owner_makes_them(lab: &Lab) {
+    let mut sandbox = lab.sandbox("--allow denied.test");
+    BOB.sh("agentboxctl allow box-1 allowed.test").exits(1);
+    sandbox.fetch("allowed.test", 80).unresolved();
+    ALICE.sh("agentboxctl allow box-1 allowed.test && agentboxctl revoke box-1 denied.test").ok();
+    lab.daemon.start();
+    sandbox.fetch("allowed.test", 80).prints(A);
+    sandbox.fetch("denied.test", 80).unresolved();
+    assert_eq!(lab.packets.to(B), 0);
+}
+
+#[apply(on_native)]
+fn saving_keeps_the_files_comments(lab: &Lab) {
+    let text = "# why\nnetwork:\n  allow:\n    - allowed.test # ours\n    - n1.example.test\n";
+    ALICE.sh(format!("printf '{text}' > ~/policy.yaml")).ok();
+    let file = ALICE.home().join("policy.yaml");
+    let _sandbox = lab.sandbox(format!("--policy {}", file.display()));
+    ALICE.sh("agentboxctl allow box-1 denied.test --save").ok();
+    ALICE.sh("agentboxctl revoke box-1 n1.example.test --save").ok();
+    assert_eq!(fs::read_to_string(file).unwrap(), text.replace("n1.example.test", "denied.test"));
+}
+
+#[apply(on_both_backends)]
+fn an_edit_is_applied_and_an_invalid_one_leaves_the_old_policy(lab: &Lab) {
+    let mut sandbox = lab.sandbox("--allow denied.test");
+    ALICE.sh("EDITOR='sed -i s/denied.test/allowed.test/' agentboxctl edit box-1").ok();
+    ALICE.sh("EDITOR='sed -i s,allowed.test,http://denied.test,' agentboxctl edit box-1").exits(1);
+    sandbox.fetch("allowed.test", 80).prints(A);
+    sandbox.fetch("denied.test", 80).unresolved();
+    assert_eq!(lab.packets.to(B), 0);
+    ALICE.sh("agentboxctl deny-log").shows("+allow allowed.test, -allow denied.test");
+}
+
+#[apply(on_native)]
+fn watch_allows_a_denial_with_a_key_and_nothing_waits_for_it(lab: &Lab) {
+    let mut sandbox = lab.sandbox("");
+    let mut watch = Terminal::open(ALICE, "exec agentboxctl watch");
+    sandbox.fetch("allowed.test", 80).unresolved();
+    watch.until("allowed.test");
+    sandbox.fetch("denied.test", 80).unresolved();
+    watch.until("denied.test");
+    watch.press("1");
+    eventually("the name is allowed", || sandbox.fetch("allowed.test", 80).status == 0);
+    sandbox.fetch("denied.test", 80).unresolved();
+    watch.press("q");
+    assert_eq!(watch.finish(), Some(0));
+}
