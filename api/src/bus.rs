@@ -2,7 +2,7 @@
 
 use std::os::unix::net::UnixStream;
 
-use zbus::{Fd, connection::Builder, proxy::CacheProperties};
+use zbus::{Fd, OwnedFd, connection::Builder, proxy::CacheProperties};
 
 use crate::{Lease, Notice, Request, SandboxStatus, paths};
 
@@ -50,6 +50,12 @@ pub trait Daemon {
     /// Waits for the next [`Notice`]. Calling again says that the last one is done, which releases
     /// the process that is held for it. Ends with [`Error::NotFound`] when the sandbox does.
     fn next_notice(&self, sandbox: &str) -> Result<Notice, Error>;
+
+    /// Has the sandbox's holder relay from these listeners to a port of the container.
+    fn publish(&self, sandbox: &str, listeners: &[Fd<'_>], port: u16) -> Result<(), Error>;
+
+    /// A non-blocking TCP connection to a port on a container's loopback.
+    fn dial(&self, sandbox: &str, port: u16) -> Result<OwnedFd, Error>;
 
     /// Adds an allow rule, for good if `seconds` is 0.
     fn allow(&self, sandbox: &str, rule: &str, seconds: u32) -> Result<(), Error>;

@@ -40,6 +40,12 @@ pub struct Request {
     /// Ask the resolver that the engine gave the container, which knows its siblings' names,
     /// instead of the host's.
     pub engine_resolver: Option<bool>,
+    /// For a native sandbox, the most memory in bytes, with no swap beyond it.
+    pub memory: Option<u64>,
+    /// For a native sandbox, how many processors' worth of time it may use.
+    pub cpus: Option<f64>,
+    /// For a native sandbox, the most processes and threads.
+    pub pids: Option<u64>,
 }
 
 /// An armed, empty sandbox. It lasts until it is removed or the process that asked for it ends.
@@ -115,7 +121,7 @@ pub struct Notice {
     pub kind: NoticeKind,
     /// For a denial, the line to write: printable text that ends in a newline.
     pub line: String,
-    /// For a host port, its number.
+    /// The port to connect to.
     pub port: u16,
     /// The descriptors that [`NoticeKind`] describes.
     pub fds: Vec<OwnedFd>,
@@ -132,4 +138,7 @@ pub enum NoticeKind {
     /// Accept on the descriptors, which listen on a container's loopback, and join each
     /// connection to the same port on the host's.
     HostPort,
+    /// Accept on the descriptors, which listen on the host's loopback, and join each connection
+    /// to that port of the container, through [`dial`](crate::DaemonProxy::dial).
+    Publish,
 }

@@ -22,6 +22,7 @@ pub async fn serve(mut daemon: Daemon, sandbox: SandboxId) {
                 match notice.kind {
                     NoticeKind::Denial => stderr::tell(fds.next(), notice.line).await,
                     NoticeKind::HostPort => host_ports.open(notice.port, fds),
+                    NoticeKind::Publish => {}
                 }
             }
             Err(Error::NotFound(_)) => return,

@@ -10,7 +10,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 use agentbox_api::{Backend, Error, Lease, Request, SandboxName};
 use agentbox_policies::Mode;
 use anyhow::Result;
-pub use workload::Workload;
+pub use workload::{Mount, Resources, Seccomp, Workload};
 
 use crate::{
     container::{self, Engine},
@@ -73,6 +73,14 @@ pub async fn main(args: Args) -> Result<u8> {
         workspace: workload::workspace(&args.workspace)?,
         environment: workload::environment(&args.env),
         detached: args.supervise,
+        workspace_writable: true,
+        mounts: Vec::new(),
+        protected: Vec::new(),
+        redacted: Vec::new(),
+        home: None,
+        resources: Resources::default(),
+        tty: None,
+        seccomp: Seccomp::Allowlist,
     };
     let in_container = args.container.image.is_some();
     let request = Request {
@@ -80,6 +88,9 @@ pub async fn main(args: Args) -> Result<u8> {
         policy: network.to_yaml(),
         backend: if in_container { Backend::Container } else { Backend::Native },
         engine_resolver: args.container.network.as_ref().map(|_| true),
+        memory: None,
+        cpus: None,
+        pids: None,
     };
 
     let engine = async { if in_container { Some(Engine::connect().await) } else { None } };

@@ -24,6 +24,45 @@ pub struct Workload {
     pub environment: BTreeMap<String, String>,
     /// It has no standard streams, and someone waits to hear that it has started.
     pub detached: bool,
+    pub workspace_writable: bool,
+    /// Mounted after the workspace, in this order.
+    pub mounts: Vec<Mount>,
+    /// Existing files and folders of the workspace, relative to it, that must be neither changed
+    /// nor replaced, also not by renaming a folder above them. No symbolic link leads to them.
+    pub protected: Vec<PathBuf>,
+    /// Likewise, those that must look empty.
+    pub redacted: Vec<PathBuf>,
+    /// The host's folder to keep the home in, in place of a temporary one.
+    pub home: Option<PathBuf>,
+    pub resources: Resources,
+    /// Whether it gets a terminal; `None` if that depends on having one.
+    pub tty: Option<bool>,
+    pub seccomp: Seccomp,
+}
+
+pub struct Mount {
+    /// Absolute, and it exists.
+    pub source: PathBuf,
+    /// Absolute, or starting with `~` for the home inside.
+    pub target: PathBuf,
+    pub read_only: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Resources {
+    /// In bytes, with no swap beyond it.
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u64>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub enum Seccomp {
+    #[default]
+    Allowlist,
+    Unconfined,
+    /// A profile in the engine's format. Containers only.
+    File(PathBuf),
 }
 
 /// Resolves the workspace, and refuses one that would undo the sandbox.
