@@ -37,12 +37,28 @@ use crate::{
 
 const START_POLL: Duration = Duration::from_millis(10);
 
-#[derive(clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[group(id = "native-options")]
 pub struct Options {
+    /// How much of the disk a native sandbox sees [default: whitelist]
+    #[arg(long, value_enum, conflicts_with = "image")]
+    pub view: Option<View>,
     /// Run natively even if this kernel cannot hide the host's abstract Unix sockets
     #[arg(long, conflicts_with = "image")]
-    allow_abstract_sockets: bool,
+    pub allow_abstract_sockets: bool,
+    /// Absolute paths to hide, besides those that the view hides.
+    #[arg(skip)]
+    pub hide: Vec<std::path::PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum View {
+    /// The system's programs, the command's own and the workspace
+    #[default]
+    Whitelist,
+    /// Everything, read-only, except credentials, histories, sockets and devices
+    Blacklist,
 }
 
 /// A line from bubblewrap's `--json-status-fd`.
