@@ -141,9 +141,11 @@ static __always_inline struct peer *find_peer(struct stamp *stamp, const struct 
 {
 	__u64 slot = peer_slot(stamp, to);
 
-	/* Keeps the compiler from checking one copy of the index and using another. */
+	if (slot >= MAX_PEERS)
+		return NULL;
+	/* The compiler may form the pointer before the check, so the index is bounded by itself. */
 	asm volatile("" : "+r"(slot));
-	return slot < MAX_PEERS ? &stamp->peers[slot] : NULL;
+	return &stamp->peers[slot % MAX_PEERS];
 }
 
 static __always_inline struct peer *oldest_peer(struct stamp *stamp)
