@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+
+# A denied caller is held for less time than emulation may need to write the line. So curl is given
+# a FIFO as its second URL, and stays alive on it.
+# Usage: is_told HOST CURL_ERROR REGEX
+is_told() {
+    rm -f told linger
+    as_user mkfifo linger
+    inside "curl -gsS '$1' file://\$PWD/linger 2>told &"
+    eventually grep -E "^agentbox: $3 is blocked" told
+    : >linger
+    eventually grep "^curl: ($2)" told
+}
+
+only_the_listed_name_is_reached() {
+    start_sandbox "$1" --allow api.test
+
+    is_told other.test 6 'other\.test'
+    is_told 192.0.2.20 7 '192\.0\.2\.20:80'
+    can_fetch -4 api.test
+
+    servers_saw 192.0.2.10:80
+    matches "$(queries)" 'api\.test'
+    lacks "$(queries)" 'other\.test'
+    eventually is_logged '.kind == "dns" and .name == "other.test" and .command == "curl"'
+    eventually is_logged '.kind == "connect" and .address == "192.0.2.20" and .command == "curl"'
+}
+
+test_native_reaches_only_the_listed_name() {
+    only_the_listed_name_is_reached native
+}
+
+test_container_reaches_only_the_listed_name() {
+    only_the_listed_name_is_reached container
+}
+
+test_ipv6_is_judged_alike() {
+    start_sandbox native --allow api.test
+    is_told '[2001:db8::20]' 7 '\[2001:db8::20\]:80'
+    can_fetch -6 api.test
+    servers_saw '[2001:db8::10]:80'
+}
