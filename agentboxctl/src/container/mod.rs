@@ -2,12 +2,12 @@
 
 mod attach;
 mod engine;
+mod options;
 pub mod reaper;
 mod spec;
 
 use std::{
     io::{self, IsTerminal},
-    net::IpAddr,
     pin::pin,
 };
 
@@ -16,43 +16,13 @@ use anyhow::{Context, Result};
 use attach::Attachment;
 pub use engine::Engine;
 use futures_util::future::OptionFuture;
+pub use options::{ImageScope, Options, PortMapping};
 use reaper::Reaper;
 
 use crate::{
     run::{Workload, signals},
     terminal::InputMode,
 };
-
-#[derive(clap::Args)]
-#[group(id = "container-options")]
-pub struct Options {
-    /// Run in a container made from this image
-    #[arg(long)]
-    pub image: Option<String>,
-    /// Join one of the engine's networks, and resolve names as its containers do
-    #[arg(long, value_name = "NAME", requires = "image", value_parser = network)]
-    pub network: Option<String>,
-    /// Add a line to the container's /etc/hosts
-    #[arg(long, value_name = "NAME:ADDR", requires = "image", value_parser = host_entry)]
-    add_host: Vec<String>,
-}
-
-fn network(name: &str) -> Result<String, &'static str> {
-    if name == "host" || name.contains(':') {
-        return Err("a sandbox's container needs its own network namespace; \
-                    name one of the engine's networks, or use --native to share the host's");
-    }
-    Ok(name.into())
-}
-
-fn host_entry(text: &str) -> Result<String, &'static str> {
-    match text.split_once(':') {
-        Some((name, address)) if !name.is_empty() && address.parse::<IpAddr>().is_ok() => {
-            Ok(text.into())
-        }
-        _ => Err("write a name and an address, as in db.example.com:192.0.2.1"),
-    }
-}
 
 /// Runs the workload until its container has been removed, and returns its exit status.
 pub async fn run(
@@ -115,23 +85,4 @@ async fn supervise(
         attachment.finish().await;
     }
     Ok(status)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn networks_that_share_a_namespace_are_refused() {
-        for name in ["host", "container:db", "ns:/proc/1/ns/net"] {
-            assert!(network(name).is_err(), "{name}");
-        }
-        assert!(network("project_default").is_ok());
-    }
-
-    #[test]
-    fn a_host_entry_needs_an_address_of_either_family() {
-        assert!(host_entry("db:192.0.2.1").is_ok() && host_entry("db:2001:db8::1").is_ok());
-        assert!(host_entry("db").is_err() && host_entry("db:other").is_err());
-    }
 }
