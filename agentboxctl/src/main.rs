@@ -9,6 +9,7 @@ mod live;
 mod log;
 mod native;
 mod policy_flags;
+mod presets;
 mod pump;
 mod relay;
 mod run;

@@ -1,7 +1,7 @@
 //! Named lists of allow rules.
 
 use crate::{
-    Network, Rule,
+    FileError, Mode, Network, Rule,
     wording::{quote, suggest},
 };
 
@@ -49,6 +49,38 @@ pub struct Preset {
 }
 
 impl Preset {
+    /// Reads a policy file that has only `allow`. A comment on its first line describes it.
+    pub fn from_yaml(name: &str, text: &str, origin: &str) -> Result<Self, FileError> {
+        let network = Network::from_yaml(text, origin)?;
+        let misplaced = [
+            ("deny", !network.deny.is_empty()),
+            ("presets", !network.presets.is_empty()),
+            ("mode", network.mode != Mode::Enforce),
+        ];
+        if let Some((key, _)) = misplaced.iter().find(|(_, present)| *present) {
+            let line = text.lines().position(|line| line.contains(&format!("{key}:")));
+            return Err(FileError {
+                origin: origin.into(),
+                line: line.map_or(1, |index| index + 1),
+                column: 1,
+                message: format!("a preset holds only \"allow\"; move {key:?} to the policy"),
+            });
+        }
+        let first = text.trim_start_matches('\u{feff}').trim_start().split(['\r', '\n']).next();
+        let comment = first.and_then(|line| line.strip_prefix('#')).unwrap_or_default();
+        Ok(Self {
+            name: name.into(),
+            aliases: Vec::new(),
+            description: Vec::from_iter(comment.split_whitespace()).join(" "),
+            allow: network.allow,
+        })
+    }
+
+    /// Whether this is its name or an alias, in any case.
+    pub fn is_called(&self, name: &str) -> bool {
+        self.names().any(|known| known.eq_ignore_ascii_case(name))
+    }
+
     fn names(&self) -> impl Iterator<Item = &str> {
         [&self.name].into_iter().chain(&self.aliases).map(String::as_str)
     }
@@ -71,17 +103,23 @@ impl Presets {
     /// The presets that ship with agentbox.
     pub fn builtin() -> Self {
         let presets = BUILTIN.iter().map(|&(name, aliases, text)| Preset {
-            name: name.into(),
             aliases: aliases.iter().map(|&alias| alias.into()).collect(),
-            description: text.lines().next().unwrap_or_default().trim_start_matches("# ").into(),
-            allow: Network::from_yaml(text, name).expect("embedded presets are valid").allow,
+            ..Preset::from_yaml(name, text, name).expect("embedded presets are valid")
         });
         Self(presets.collect())
     }
 
+    /// Adds a preset. One that goes by the same name is replaced, under all its names.
+    pub fn insert(&mut self, new: Preset) {
+        match self.0.iter_mut().find(|old| old.is_called(&new.name)) {
+            Some(old) => (old.description, old.allow) = (new.description, new.allow),
+            None => self.0.insert(self.0.partition_point(|old| old.name < new.name), new),
+        }
+    }
+
     /// Finds a preset by its name or an alias, in any case.
     pub fn get(&self, name: &str) -> Option<&Preset> {
-        self.iter().find(|preset| preset.names().any(|known| known.eq_ignore_ascii_case(name)))
+        self.iter().find(|preset| preset.is_called(name))
     }
 
     /// Like [`Presets::get`], with an error that suggests the nearest name.
