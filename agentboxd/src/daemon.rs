@@ -8,7 +8,10 @@ use std::{
     time::Duration,
 };
 
-use agentbox_api::paths::{CONTROL_SOCKET, LOG_DIR, RUN_DIR, STATE_DIR};
+use agentbox_api::{
+    Backend,
+    paths::{CONTROL_SOCKET, LOG_DIR, RUN_DIR, STATE_DIR},
+};
 use agentbox_policies::Moment;
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
@@ -135,8 +138,12 @@ async fn keep_house(daemon: Arc<Daemon>) {
         let (sandboxes, hosts) = (daemon.registry.lock().all(), host.hosts.lock().current());
         sandboxes.iter().for_each(|sandbox| sandbox.keep_up(&hosts));
         denial::settle(&daemon, &sandboxes);
-        if let Err(error) = host.namespace.repair() {
-            log::error!("only the eBPF hooks are in force: {error:#}");
+        let containers = sandboxes.iter().filter(|sandbox| sandbox.backend == Backend::Container);
+        let namespaces = containers.filter_map(|sandbox| sandbox.namespace());
+        for namespace in namespaces.chain([host.namespace.clone()]) {
+            if let Err(error) = namespace.repair() {
+                log::error!("only the eBPF hooks are in force: {error:#}");
+            }
         }
         sandbox::sweep(&daemon);
         daemon.archive.lock().tidy(|| sandboxes.iter().map(|sandbox| sandbox.id.clone()).collect());

@@ -26,7 +26,7 @@ fn one(lines: Vec<String>, parts: &[&str]) -> String {
 #[apply(on_both_backends)]
 fn every_kind_of_client_is_told_once_by_name_and_by_address(lab: &Lab) {
     let mut sandbox = lab.sandbox("--allow allowed.test");
-    for client in ["curl -s http://HOST", "probe tcp HOST 80", "fetch-go http://HOST"] {
+    for client in ["curl -s http://HOST", "probe tcp HOST 80", "fetch-go HOST"] {
         for host in ["denied.test".into(), B.to_string()] {
             let parts = [&host, "network policy", "Retrying", "agentboxctl allow box-1 "];
             one(told(&mut sandbox, client.replace("HOST", &host)), &parts);
@@ -84,7 +84,7 @@ fn tries_of_a_search_domain_get_no_line(lab: &Lab) {
         assert!(told(&mut sandbox, format!("{client} allowed.test")).is_empty());
         one(told(&mut sandbox, format!("{client} denied.test")), &["agentbox: denied.test is"]);
     }
-    one(told(&mut sandbox, "fetch-go http://denied.test"), &["agentbox: denied.test is"]);
+    one(told(&mut sandbox, "fetch-go denied.test"), &["agentbox: denied.test is"]);
 }
 
 #[apply(on_both_backends)]

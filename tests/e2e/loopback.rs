@@ -14,7 +14,7 @@ fn a_sandbox_reaches_its_own_servers_with_no_rule(lab: &Lab) {
         sandbox.fetch(address, 3000).prints("probe");
     }
     sandbox.sh("probe serve 0.0.0.0 3001").ok();
-    sandbox.fetch("localhost", 3001).prints("probe");
+    sandbox.sh("curl -sS http://localhost:3001").prints("probe");
     sandbox.denials().none();
 }
 

@@ -30,7 +30,7 @@ fn a_bad_rule_is_reported_with_its_file_its_line_and_the_form_to_use(lab: &Lab) 
     for (rule, form) in [
         ("https://api.example.test/v1", "api.example.test"),
         ("*.com", "*."),
-        ("api*.example.test", "*.example.test"),
+        ("api*.example.test", "write *.example."),
     ] {
         let flags = lab.policy(format!("network:\n  allow:\n    - allowed.test\n    - '{rule}'"));
         let outcome = lab.launch(&flags).run(&["echo", "ran"]);

@@ -81,6 +81,14 @@ impl Interface {
             .ok_or_else(|| Error::NotFound(format!("{} has ended", sandbox.name)))
     }
 
+    fn publish(&self, sandbox: &str, listeners: Vec<OwnedFd>, port: u16) -> Result<(), Error> {
+        self.find(sandbox)?.publish(port, listeners.into_iter().map(Into::into).collect())
+    }
+
+    async fn dial(&self, sandbox: &str, port: u16) -> Result<OwnedFd, Error> {
+        Ok(self.find(sandbox)?.dial(port).await?.into())
+    }
+
     fn allow(&self, sandbox: &str, rule: &str, seconds: u32) -> Result<(), Error> {
         self.change(sandbox, Change::Allow(parse_rule(rule)?, seconds)).map(drop)
     }

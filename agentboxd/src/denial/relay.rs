@@ -34,7 +34,7 @@ pub struct Relay {
 struct Queue {
     lines: VecDeque<(Option<Process>, String)>,
     queued: u64,
-    listeners: VecDeque<(u16, Vec<OwnedFd>)>,
+    listeners: VecDeque<(NoticeKind, u16, Vec<OwnedFd>)>,
     /// Hashes of each process with what it was told.
     told: HashSet<u64>,
     hasher: RandomState,
@@ -78,11 +78,30 @@ impl Relay {
 
     /// Queues the listeners of a `host:` port.
     pub fn hand_over(&self, port: u16, listeners: Vec<OwnedFd>) {
-        let mut queue = self.queue.lock();
-        if !listeners.is_empty() && queue.listeners.len() < MAX_LISTENERS {
-            queue.listeners.push_back((port, listeners));
-            self.work.notify_one();
+        if !listeners.is_empty() {
+            let queued = self.queue_listeners(NoticeKind::HostPort, port, listeners);
+            queued.unwrap_or_else(|error| log::warn!("host:{port} is not relayed: {error}"));
         }
+    }
+
+    /// Queues listeners on the host for a port of the container.
+    pub fn publish(&self, port: u16, listeners: Vec<OwnedFd>) -> Result<(), String> {
+        self.queue_listeners(NoticeKind::Publish, port, listeners)
+    }
+
+    fn queue_listeners(
+        &self,
+        kind: NoticeKind,
+        port: u16,
+        listeners: Vec<OwnedFd>,
+    ) -> Result<(), String> {
+        let mut queue = self.queue.lock();
+        if queue.listeners.len() == MAX_LISTENERS {
+            return Err("the sandbox's `agentboxctl run` does not respond; is it stopped?".into());
+        }
+        queue.listeners.push_back((kind, port, listeners));
+        self.work.notify_one();
+        Ok(())
     }
 
     /// Waits until the lines queued so far are written, or as long as a caller may be held.
@@ -110,14 +129,9 @@ impl Relay {
         loop {
             {
                 let mut queue = self.queue.lock();
-                if let Some((port, listeners)) = queue.listeners.pop_front() {
+                if let Some((kind, port, listeners)) = queue.listeners.pop_front() {
                     let fds = listeners.into_iter().map(Into::into).collect();
-                    return Some(Notice {
-                        kind: NoticeKind::HostPort,
-                        line: String::new(),
-                        port,
-                        fds,
-                    });
+                    return Some(Notice { kind, line: String::new(), port, fds });
                 }
                 if let Some((process, line)) = queue.lines.pop_front() {
                     let stderr =

@@ -25,8 +25,9 @@ pub type Events = RingBuf<MapData>;
 
 /// How many are read before other tasks, such as a neighbour's lookups, get their turn.
 const TURN: usize = 16;
-/// More than the ring or the nflog socket holds: reading so many is reading all that was there.
-const BACKLOG: usize = 16384;
+/// More than the ring and the nflog socket hold: reading so many is reading all that was there.
+const RING_BACKLOG: usize = 10_000;
+const NFLOG_BACKLOG: usize = 4096;
 
 pub fn watch_events(daemon: Arc<Daemon>) -> io::Result<impl Future<Output = ()>> {
     let ready = readable(daemon.events.lock().as_fd().try_clone_to_owned()?)?;
@@ -56,10 +57,10 @@ async fn watch(source: AsyncFd<OwnedFd>, read: impl Fn() -> bool) {
 
 /// Completes the log of a sandbox whose processes have gone.
 pub fn catch_up(daemon: &Daemon, sandbox: &Sandbox) {
-    read_events(daemon, BACKLOG);
+    read_events(daemon, RING_BACKLOG);
     sandbox.settle_events();
     if let Some(namespace) = sandbox.namespace() {
-        read_refusals(&namespace, &|id| daemon.registry.lock().get(id), BACKLOG);
+        read_refusals(&namespace, &|id| daemon.registry.lock().get(id), NFLOG_BACKLOG);
         settle_refusals(daemon, &namespace);
     }
 }
@@ -76,13 +77,13 @@ pub fn settle(daemon: &Daemon, sandboxes: &[Arc<Sandbox>]) {
 }
 
 fn settle_refusals(daemon: &Daemon, namespace: &Namespace) {
-    if !namespace.refusals.take_overflow() {
+    if !namespace.refusals.may_have_dropped() {
         return;
     }
     // Counted first and read after, so that nothing still on its way is taken for lost.
     let counters = namespace.table.lock().refused().unwrap_or_default();
     let find = |id| daemon.registry.lock().get(id);
-    read_refusals(namespace, &find, BACKLOG);
+    read_refusals(namespace, &find, NFLOG_BACKLOG);
     for (id, counter) in counters {
         find(id).inspect(|sandbox| sandbox.settle_refusals(counter));
     }

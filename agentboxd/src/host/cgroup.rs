@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     files::{names_in, or_absent},
+    limits::{CONTROLLERS, Limit},
     process::Process,
     systemd::Systemd,
 };
@@ -89,14 +90,36 @@ impl Cgroups {
             .filter_map(|name| name.strip_prefix("agentbox-")?.strip_suffix(".slice")?.parse().ok())
     }
 
-    pub async fn create(&self, id: &SandboxId) -> Result<CgroupId> {
+    pub async fn create(&self, id: &SandboxId, limits: &[Limit]) -> Result<CgroupId> {
         let directory = self.directory(id);
         match &self.systemd {
-            Some(systemd) => systemd.start_slice(&slice_name(id)).await?,
-            None => fs::create_dir(&directory).context("cannot make the sandbox's cgroup")?,
+            Some(systemd) => systemd.start_slice(&slice_name(id), limits).await?,
+            None => {
+                fs::create_dir(&directory).context("cannot make the sandbox's cgroup")?;
+                limits.iter().try_for_each(|&limit| self.limit(id, limit))?;
+            }
         }
         wait_for("the sandbox's slice to start", || directory.is_dir()).await?;
         Ok(CgroupId::of(&directory)?)
+    }
+
+    fn limit(&self, id: &SandboxId, limit: Limit) -> Result<()> {
+        let controller = limit.controller();
+        if self.is_hybrid() && Path::new(MOUNTS).join(controller).is_dir() {
+            let twin = twin(controller, id);
+            fs::create_dir_all(&twin).with_context(|| format!("cannot make {}", twin.display()))?;
+            return limit.write(&twin, false);
+        }
+        for parent in self.slice.parent().into_iter().chain([self.slice.as_path()]) {
+            fs::write(parent.join("cgroup.subtree_control"), format!("+{controller}")).with_context(|| {
+                format!("this host does not offer the {controller} controller: run without that limit")
+            })?;
+        }
+        limit.write(&self.directory(id), true)
+    }
+
+    fn is_hybrid(&self) -> bool {
+        self.slice.parent() != Some(Path::new(MOUNTS))
     }
 
     pub async fn place(&self, id: &SandboxId, process: Process) -> Result<()> {
@@ -107,8 +130,13 @@ impl Cgroups {
             wait_for("the sandbox's scope to start", settled).await?;
         } else {
             // The kernel waits out a grace period here, for many milliseconds.
-            let procs = self.directory(id).join("cgroup.procs");
-            tokio::task::spawn_blocking(move || fs::write(procs, process.pid.to_string()))
+            let twins = CONTROLLERS.into_iter().map(|controller| twin(controller, id));
+            let cgroups: Vec<_> =
+                twins.filter(|twin| twin.is_dir()).chain([self.directory(id)]).collect();
+            let join = move |cgroup: PathBuf| {
+                fs::write(cgroup.join("cgroup.procs"), process.pid.to_string())
+            };
+            tokio::task::spawn_blocking(move || cgroups.into_iter().try_for_each(join))
                 .await?
                 .context("cannot move the process into the sandbox's cgroup")?;
         }
@@ -136,7 +164,7 @@ impl Cgroups {
             .await
     }
 
-    /// Removes an empty sandbox's cgroup, and its twins that an engine made in v1 hierarchies.
+    /// Removes an empty sandbox's cgroup, and its twins.
     pub async fn remove(&self, id: &SandboxId) -> Result<()> {
         let directory = self.directory(id);
         if let Some(systemd) = &self.systemd
@@ -144,9 +172,9 @@ impl Cgroups {
         {
             log::debug!("{error:#}; removing its cgroup directly");
         }
-        let hybrid = self.slice.parent() != Some(Path::new(MOUNTS));
-        let hierarchies = hybrid.then(|| names_in(Path::new(MOUNTS))).into_iter().flatten();
-        let twins = hierarchies.map(|name| PathBuf::from(format!("{MOUNTS}/{name}{}", path(id))));
+        let hierarchies =
+            self.is_hybrid().then(|| names_in(Path::new(MOUNTS))).into_iter().flatten();
+        let twins = hierarchies.map(|name| twin(&name, id));
         // The v2 cgroup goes last: while it is there, a later sweep tries again.
         let trees: Vec<_> =
             twins.filter(|twin| *twin != directory).chain([directory.clone()]).collect();
@@ -155,6 +183,11 @@ impl Cgroups {
         };
         wait_for("the sandbox's cgroup to be removable", || trees.iter().all(remove)).await
     }
+}
+
+/// A sandbox's cgroup in a v1 hierarchy of a hybrid host, made by an engine or for a limit.
+fn twin(hierarchy: &str, id: &SandboxId) -> PathBuf {
+    format!("{MOUNTS}/{hierarchy}{}", path(id)).into()
 }
 
 fn deepest_first(root: &Path) -> Vec<PathBuf> {

@@ -3,6 +3,7 @@
 pub mod addresses;
 pub mod cgroup;
 pub mod files;
+pub mod limits;
 pub mod name_service;
 pub mod netns;
 pub mod process;

@@ -5,6 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use zbus::{Connection, OwnedObjectPath, Variant, proxy::CacheProperties};
 
+use super::limits::Limit;
+
 type Property<'a> = (&'a str, Variant<'a>);
 
 #[zbus::proxy(
@@ -47,8 +49,10 @@ impl Systemd {
         job.map(drop).with_context(|| format!("systemd did not start {unit}"))
     }
 
-    pub async fn start_slice(&self, unit: &str) -> Result<()> {
-        self.start_transient(unit, Vec::new()).await
+    pub async fn start_slice(&self, unit: &str, limits: &[Limit]) -> Result<()> {
+        let properties = limits.iter().flat_map(|limit| limit.properties());
+        self.start_transient(unit, properties.map(|(name, value)| (name, value.into())).collect())
+            .await
     }
 
     pub async fn start_scope(&self, unit: &str, slice: &str, pid: u32) -> Result<()> {

@@ -47,7 +47,7 @@ impl Netlink {
             net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, Some(protocol))?;
         // Limits, not allocations. A transaction must fit in one datagram.
         setsockopt(&socket, sockopt::SndBufForce, &(256 << 20))?;
-        setsockopt(&socket, sockopt::RcvBufForce, &(4 << 20))?;
+        setsockopt(&socket, sockopt::RcvBufForce, &(1 << 20))?;
         Ok(Self(socket))
     }
 
@@ -91,9 +91,9 @@ impl Netlink {
     }
 
     /// All the objects that match a request.
-    pub fn dump<T: NetlinkSerializable + NetlinkDeserializable>(
+    pub fn dump<T: NetlinkDeserializable>(
         &self,
-        request: T,
+        request: impl NetlinkSerializable,
     ) -> io::Result<Vec<T>> {
         let mut requests = Requests::default();
         requests.push(NLM_F_DUMP, request);

@@ -28,6 +28,7 @@ use crate::{
     host::{
         cgroup::{self, CgroupId},
         files,
+        limits::Limit,
     },
     kernel::{maps::Target, walls::Walls},
 };
@@ -48,6 +49,7 @@ pub async fn create(
     let host = &daemon.host;
     let rules = Rules { network, temporary: Vec::new() };
     let policy = compile(&rules, request.backend)?;
+    let limits = Limit::all_in(&request).map_err(Error::Invalid)?;
     let (id, name) =
         daemon.registry.lock().reserve(caller.uid, request.name, host.options.max_sandboxes)?;
     let record = Record {
@@ -65,7 +67,7 @@ pub async fn create(
     };
     let made = async {
         host.guard().await?;
-        let cgroup = host.cgroups.create(&id).await?;
+        let cgroup = host.cgroups.create(&id, &limits).await?;
         files::make_dir(&record::directory(&id), 0o700)?;
         record.save()?;
         let sandbox = assemble(daemon, record, policy, cgroup, Vec::new())?;

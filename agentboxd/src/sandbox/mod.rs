@@ -6,6 +6,7 @@ mod gate;
 mod learned;
 mod lifecycle;
 mod live;
+mod publishing;
 mod record;
 mod registry;
 mod rules;

@@ -1,18 +1,22 @@
 //! Set elements and transactions, in the form that netlink takes.
 
 use std::{
+    convert::Infallible,
     io,
     net::{IpAddr, SocketAddr},
     ops::RangeInclusive,
 };
 
 use agentbox_policies::{Moment, Protocol, Span};
-use netlink_packet_core::{DefaultNla, NLM_F_CREATE, Nla};
+use netlink_packet_core::{
+    DefaultNla, NLA_HEADER_SIZE, NLM_F_CREATE, NetlinkDeserializable, NetlinkHeader, NlaBuffer,
+    NlasIterator,
+};
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterProtoFamily,
     nftables::{
-        DataAttribute, ExpressionAttribute, Expressions, ListAttribute, NfTablesMessage,
-        SetElementAttribute as Attribute, SetElementList, SetElementMessage,
+        DataAttribute, ListAttribute, NfTablesMessage, SetElementAttribute as Attribute,
+        SetElementList, SetElementMessage,
     },
     none::ControlMessage,
 };
@@ -28,6 +32,11 @@ use crate::{
 };
 
 const NFTA_DATA_VALUE: u16 = 1;
+const NFTA_LIST_ELEM: u16 = 1;
+const NFTA_SET_ELEM_LIST_ELEMENTS: u16 = 3;
+const NFTA_SET_ELEM_KEY: u16 = 1;
+const NFTA_SET_ELEM_EXPR: u16 = 7;
+const NFTA_EXPR_DATA: u16 = 2;
 const NFTA_COUNTER_PACKETS: u16 = 2;
 
 /// The names of a set of IPv4 destinations and of its IPv6 twin.
@@ -165,33 +174,40 @@ impl Transaction {
 
 /// The elements of a hashed set, each with the packets that it has counted.
 pub fn dump(socket: &Netlink, set: &'static str) -> io::Result<Vec<(Element, u64)>> {
-    use netlink_packet_netfilter::NetfilterMessageInner::NfTables;
-    let mut found = Vec::new();
-    for reply in socket.dump(in_inet(NfTablesMessage::GetSetElement(message(set, None))))? {
-        let NfTables(NfTablesMessage::NewSetElement(reply)) = reply.inner else { continue };
-        for attribute in reply.attributes {
-            let SetElementList::Elements(elements) = attribute else { continue };
-            found.extend(elements.iter().filter_map(|element| read_element(set, element)));
-        }
-    }
-    Ok(found)
+    const ELEMENTS: [u16; 2] = [NFTA_SET_ELEM_LIST_ELEMENTS, NFTA_LIST_ELEM];
+    const KEY: [u16; 2] = [NFTA_SET_ELEM_KEY, NFTA_DATA_VALUE];
+    const PACKETS: [u16; 3] = [NFTA_SET_ELEM_EXPR, NFTA_EXPR_DATA, NFTA_COUNTER_PACKETS];
+    let read = |element: &[u8]| {
+        let packets = nested(element, &PACKETS).pop().and_then(|bytes| bytes.try_into().ok());
+        let key = nested(element, &KEY).pop()?.to_vec();
+        Some((Element::with_key(set, key), packets.map_or(0, u64::from_be_bytes)))
+    };
+    let replies: Vec<Attributes> =
+        socket.dump(in_inet(NfTablesMessage::GetSetElement(message(set, None))))?;
+    Ok(replies.iter().flat_map(|reply| nested(&reply.0, &ELEMENTS)).filter_map(read).collect())
 }
 
-fn read_element(set: &'static str, element: &ListAttribute<Attribute>) -> Option<(Element, u64)> {
-    let ListAttribute::Element(attributes) = element else { return None };
-    let (mut key, mut packets) = (None, [0; 8]);
-    for attribute in attributes {
-        match attribute {
-            Attribute::Key(DataAttribute::Value(value)) => key = Some(value.clone()),
-            Attribute::Expression(ExpressionAttribute::Data(Expressions::Unknown(counter))) => {
-                let is_packets =
-                    |nla: &&DefaultNla| nla.kind() == NFTA_COUNTER_PACKETS && nla.value_len() == 8;
-                counter.iter().find(is_packets)?.emit_value(&mut packets);
-            }
-            _ => {}
-        }
+/// A reply's attributes, unparsed: netlink-packet-netfilter 0.4 drops the counter of an element.
+pub struct Attributes(Vec<u8>);
+
+impl NetlinkDeserializable for Attributes {
+    type Error = Infallible;
+
+    fn deserialize(_: &NetlinkHeader, payload: &[u8]) -> Result<Self, Infallible> {
+        const NFGENMSG_BYTES: usize = 4;
+        Ok(Self(payload.get(NFGENMSG_BYTES..).unwrap_or_default().to_vec()))
     }
-    Some((Element::with_key(set, key?), u64::from_be_bytes(packets)))
+}
+
+/// The values at a path of attribute types.
+fn nested<'a>(attributes: &'a [u8], path: &[u16]) -> Vec<&'a [u8]> {
+    let Some((&kind, rest)) = path.split_first() else { return vec![attributes] };
+    let matching = NlasIterator::new(attributes).flatten().filter(|nla| nla.kind() == kind);
+    let value = |nla: NlaBuffer<&'a [u8]>| {
+        let (length, whole) = (usize::from(nla.length()), nla.into_inner());
+        &whole[NLA_HEADER_SIZE..length]
+    };
+    matching.flat_map(|nla| nested(value(nla), rest)).collect()
 }
 
 pub fn in_inet(message: NfTablesMessage) -> NetfilterMessage {

@@ -22,7 +22,7 @@ use crate::kernel::{
 
 pub struct Refusals {
     socket: Netlink,
-    overflowed: AtomicBool,
+    active: AtomicBool,
 }
 
 /// A refused packet.
@@ -46,7 +46,7 @@ impl Refusals {
         requests.push(0, NetfilterMessage::new(header, ULogMessage::Config(settings)));
         socket.subscribe(&requests)?;
         // What was refused while nobody listened is lost in the same way.
-        Ok(Self { socket, overflowed: AtomicBool::new(true) })
+        Ok(Self { socket, active: AtomicBool::new(true) })
     }
 
     /// Something to wait on until there is a refusal to read.
@@ -58,18 +58,18 @@ impl Refusals {
     pub fn next(&self) -> Option<Vec<Refusal>> {
         let mut messages = Vec::new();
         match self.socket.receive::<NetfilterMessage>(&mut messages) {
-            Ok(true) => Some(messages.into_iter().filter_map(refusal).collect()),
-            Ok(false) => None,
-            Err(error) => {
-                self.overflowed.store(true, Ordering::Relaxed);
-                (error.raw_os_error() == Some(libc::ENOBUFS)).then(Vec::new)
-            }
+            Ok(true) => {}
+            Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {}
+            Ok(false) | Err(_) => return None,
         }
+        self.active.store(true, Ordering::Relaxed);
+        Some(messages.into_iter().filter_map(refusal).collect())
     }
 
-    /// Whether refusals have been dropped since this was last asked.
-    pub fn take_overflow(&self) -> bool {
-        self.overflowed.swap(false, Ordering::Relaxed)
+    /// Whether refusals may have been dropped since this was last asked. ENOBUFS would not tell:
+    /// the kernel reports it once, however long the socket stays full.
+    pub fn may_have_dropped(&self) -> bool {
+        self.active.swap(false, Ordering::Relaxed)
     }
 }
 

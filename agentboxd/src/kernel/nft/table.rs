@@ -86,7 +86,10 @@ impl Table {
 
     fn count_rules(&self) -> io::Result<usize> {
         let ours = RuleMessage { attributes: vec![RuleAttribute::Table(TABLE.into())] };
-        Ok(self.socket.dump(element::in_inet(NfTablesMessage::GetRule(ours)))?.len())
+        Ok(self
+            .socket
+            .dump::<element::Attributes>(element::in_inet(NfTablesMessage::GetRule(ours)))?
+            .len())
     }
 
     /// Adds a sandbox, or replaces its address rules.
