@@ -2,6 +2,12 @@
 //
 //   stopwatch connect COUNT HOST PORT    connect, echo one byte, close
 //   stopwatch lookup COUNT DOMAIN        look up n1.DOMAIN, n2.DOMAIN and so on
+//   stopwatch denied-connect COUNT HOST  connect to COUNT ports of a denied address
+//   stopwatch denied-lookup COUNT DOMAIN look up COUNT denied names
+//
+// A denial counts only with its line: stderr becomes a pipe, which is read after each.
+#define _GNU_SOURCE
+#include <fcntl.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,11 +46,49 @@ static void echo(const struct addrinfo *peer)
 	close(fd);
 }
 
-static void look_up(int number, const char *domain)
+static struct addrinfo *peer;
+static const char *domain;
+static int lines[2];
+
+static const char *name_of(int number)
 {
-	char name[256];
+	static char name[256];
 	snprintf(name, sizeof name, "n%d.%s", number, domain);
-	freeaddrinfo(resolve(name, NULL));
+	return name;
+}
+
+static void expect_line(int call_failed)
+{
+	char line[1024];
+	if (!call_failed || read(lines[0], line, sizeof line) <= 0) {
+		puts("a call was not denied, or got no line");
+		exit(1);
+	}
+}
+
+static void connect_once(int number)
+{
+	(void)number;
+	echo(peer);
+}
+
+static void look_up(int number)
+{
+	freeaddrinfo(resolve(name_of(number), NULL));
+}
+
+static void connect_denied(int number)
+{
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+	((struct sockaddr_in *)peer->ai_addr)->sin_port = htons(1000 + number);
+	expect_line(connect(fd, peer->ai_addr, peer->ai_addrlen));
+	close(fd);
+}
+
+static void look_up_denied(int number)
+{
+	struct addrinfo hints = { .ai_family = AF_INET }, *found;
+	expect_line(getaddrinfo(name_of(number), NULL, &hints, &found));
 }
 
 static int compare(const void *left, const void *right)
@@ -55,20 +99,21 @@ static int compare(const void *left, const void *right)
 
 int main(int argc, char **argv)
 {
-	int connects = argc == 5 && !strcmp(argv[1], "connect");
-	int looks_up = argc == 4 && !strcmp(argv[1], "lookup");
-	int count = connects || looks_up ? atoi(argv[2]) : 0;
+	int count = argc >= 4 ? atoi(argv[2]) : 0;
 	if (count < 1)
 		return 64;
 
-	struct addrinfo *peer = connects ? resolve(argv[3], argv[4]) : NULL;
+	int connects = !!strstr(argv[1], "connect"), denied = !!strstr(argv[1], "denied");
+	void (*operations[2][2])(int) = { { look_up, look_up_denied }, { connect_once, connect_denied } };
+	domain = argv[3];
+	peer = connects ? resolve(argv[3], argv[4]) : NULL;
+	if (denied && (pipe2(lines, O_NONBLOCK) || dup2(lines[1], 2) < 0))
+		return 1;
+
 	long *durations = calloc(count, sizeof *durations);
 	for (int i = 0; i < count; i++) {
 		long start = now();
-		if (connects)
-			echo(peer);
-		else
-			look_up(i + 1, argv[3]);
+		operations[connects][denied](i + 1);
 		durations[i] = now() - start;
 	}
 	qsort(durations, count, sizeof *durations, compare);

@@ -3,6 +3,7 @@
 //! Every subject gets a new lab in every round, so that no baseline pays for another's rules.
 
 mod report;
+mod solo;
 mod subjects;
 mod workloads;
 
@@ -26,6 +27,9 @@ struct Options {
     /// Inside a lab: measure the subject with this index, and print its sample.
     #[arg(long, hide = true)]
     measure: Option<usize>,
+    /// Inside a lab: make the measurements that have no peer, and print them.
+    #[arg(long, hide = true)]
+    solo: bool,
 }
 
 fn main() -> Result<()> {
@@ -34,11 +38,19 @@ fn main() -> Result<()> {
         println!("{}", serde_json::to_string(&measure(&SUBJECTS[index])?)?);
         return Ok(());
     }
+    if options.solo {
+        return solo::measure();
+    }
     let rounds = (0..options.rounds.into()).map(|number| {
         eprintln!("round {} of {}", number + 1, options.rounds);
         run_round(number)
     });
     report::print(&rounds.collect::<Result<Vec<_>>>()?);
+    let solo = Host::claim()?;
+    ensure!(
+        solo.rerun(["--solo"])?.stdin(Stdio::null()).status()?.success(),
+        "a measurement failed"
+    );
     Ok(())
 }
 
