@@ -3,9 +3,9 @@
 use std::{env, io};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{check, container, learn, live, log, run, status, stop, terminal::say};
+use crate::{check, container, doctor, exec, native, learn, live, log, manual, presets, run, status, stop, terminal::say};
 
 /// An egress firewall for AI-agent sandboxes
 #[derive(Parser)]
@@ -19,6 +19,8 @@ struct Cli {
 enum Command {
     /// Run a command in a sandbox that reaches only what its policy allows
     Run(run::Args),
+    /// Run one more command in a running sandbox
+    Exec(exec::Args),
     /// Show the running sandboxes (the default)
     Status(status::Args),
     /// End a sandbox
@@ -37,6 +39,20 @@ enum Command {
     Watch(live::watch::Args),
     /// Print the policy that a sandbox's last run would have needed
     Learn(learn::Args),
+    /// Check that this host can run sandboxes, and that a denial holds
+    Doctor,
+    /// List, show and refresh presets
+    Presets(presets::command::Args),
+    /// Print the completion script for a shell
+    Completions(manual::Completions),
+    /// Write the man pages to a folder
+    Manpages(manual::Manpages),
+    #[command(hide = true)]
+    Dial(doctor::probe::Args),
+    #[command(hide = true)]
+    Enter(native::enter::Args),
+    #[command(hide = true)]
+    Seal(native::sockets::SealArgs),
     #[command(hide = true)]
     Reap { container: String },
 }
@@ -45,7 +61,7 @@ enum Command {
 pub async fn main() -> u8 {
     let command = match Cli::try_parse() {
         Ok(cli) => cli.command.unwrap_or(Command::Status(status::Args::default())),
-        Err(error) if error.use_stderr() && env::args_os().nth(1).is_some_and(|a| a == "run") => {
+        Err(error) if error.use_stderr() && env::args_os().nth(1).is_some_and(|a| a == "run" || a == "exec") => {
             // Any other status could be the workload's.
             let _ = error.print();
             return run::FAILURE;
@@ -54,6 +70,11 @@ pub async fn main() -> u8 {
     };
     match command {
         Command::Run(args) => or_report(run::main(args).await, run::FAILURE),
+        Command::Exec(args) => or_report(exec::main(args).await, run::FAILURE),
+        Command::Enter(args) => or_report(native::enter::main(&args), run::FAILURE),
+        Command::Seal(args) => or_report(native::sockets::seal(&args), run::FAILURE),
+        Command::Doctor => or_report(doctor::main().await, 1),
+        Command::Dial(args) => doctor::probe::dial(&args),
         Command::Check(args) => or_report(check::main(&args), check::BAD_INPUT),
         Command::Status(args) => conclude(status::main(args).await),
         Command::Stop(args) => conclude(stop::main(args).await),
@@ -63,6 +84,9 @@ pub async fn main() -> u8 {
         Command::Edit(args) => conclude(live::edit::main(args).await),
         Command::Watch(args) => conclude(live::watch::main(args).await),
         Command::Learn(args) => conclude(learn::main(&args)),
+        Command::Presets(args) => conclude(presets::command::main(args).await),
+        Command::Completions(args) => conclude(manual::completions(&args, &Cli::command())),
+        Command::Manpages(args) => conclude(manual::manpages(&args, Cli::command())),
         Command::Reap { container } => conclude(container::reaper::main(&container).await),
     }
 }

@@ -35,9 +35,17 @@ pub fn inherit_only(command: &mut Command, kept: Vec<OwnedFd>) {
 /// Makes the child independent of our terminal, process group and descriptors beyond 0 to 2.
 pub fn detach(command: &mut Command) {
     inherit_only(command, Vec::new());
-    // SAFETY: setsid is async-signal-safe.
+    new_session(command, false);
+}
+
+/// Starts the child in a session of its own, controlled by the terminal on its stdin or by none.
+pub fn new_session(command: &mut Command, has_terminal: bool) {
+    // SAFETY: between fork and exec the closure makes only system calls, without pointers.
     unsafe {
-        command.pre_exec(|| check(libc::setsid()));
+        command.pre_exec(move || {
+            check(libc::setsid())?;
+            if has_terminal { check(libc::ioctl(0, libc::TIOCSCTTY, 0)) } else { Ok(()) }
+        });
     }
 }
 

@@ -1,101 +1,102 @@
-//! What a native sandbox sees, as arguments to bubblewrap.
+//! A native sandbox, as arguments to bubblewrap.
 
 use std::{
-    env,
+    collections::BTreeMap,
     ffi::OsStr,
-    fs,
+    fs::File,
+    io::{self, Seek, Write},
     os::{
-        fd::{AsRawFd, BorrowedFd},
+        fd::{AsRawFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
-    path::{Path, PathBuf},
+    path::Path,
 };
 
-use agentbox_api::{Lease, paths};
+use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::run::Workload;
+use super::view::{Entry, Kind};
 
-const ISOLATION: &str = "--unshare-user --unshare-pid --unshare-ipc --unshare-uts \
+pub const ISOLATION: &str = "--unshare-user --unshare-pid --unshare-ipc --unshare-uts \
     --unshare-cgroup --cap-drop ALL --die-with-parent";
-/// On most systems all but the first are links into `/usr`.
-const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
-const ETC: &str = "alternatives ca-certificates ca-certificates.conf crypto-policies fonts \
-    gai.conf group host.conf hosts inputrc ld.so.cache ld.so.conf ld.so.conf.d locale.alias \
-    localtime mime.types networks nsswitch.conf os-release passwd pki protocols resolv.conf \
-    services ssl terminfo timezone";
-/// Private keys among the certificates, which root could read even without capabilities.
-const HIDDEN: [&str; 2] = ["/etc/ssl/private", "/etc/pki/tls/private"];
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 #[derive(Default)]
-struct Arguments(Vec<u8>);
+pub struct Arguments {
+    /// In the form that `--args` reads.
+    pub encoded: Vec<u8>,
+    /// The descriptors that they name.
+    pub descriptors: Vec<OwnedFd>,
+}
 
 impl Arguments {
-    fn add(&mut self, option: &str, values: &[&dyn AsRef<OsStr>]) {
+    pub fn add(&mut self, option: &str, values: &[&dyn AsRef<OsStr>]) {
         let values = values.iter().map(|value| value.as_ref().as_bytes());
         for word in [option.as_bytes()].into_iter().chain(values) {
-            self.0.extend(word);
-            self.0.push(0);
+            self.encoded.extend(word);
+            self.encoded.push(0);
         }
     }
-}
 
-/// The options in the form that `--args` reads.
-pub fn encode(
-    workload: &Workload,
-    lease: &Lease,
-    filter: BorrowedFd<'_>,
-    reports: BorrowedFd<'_>,
-) -> Vec<u8> {
-    let mut arguments = Arguments::default();
-    ISOLATION.split_whitespace().for_each(|word| arguments.add(word, &[]));
-    arguments.add("--seccomp", &[&filter.as_raw_fd().to_string()]);
-    arguments.add("--json-status-fd", &[&reports.as_raw_fd().to_string()]);
-
-    let home = home();
-    arguments.add("--setenv", &[&"HOME", &home]);
-    arguments.add("--setenv", &[&"PATH", &env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())]);
-    for (name, value) in &workload.environment {
-        arguments.add("--setenv", &[name, value]);
+    /// Returns the number by which bubblewrap will know the descriptor.
+    pub fn pass(&mut self, descriptor: impl Into<OwnedFd>) -> String {
+        let descriptor = descriptor.into();
+        let number = descriptor.as_raw_fd().to_string();
+        self.descriptors.push(descriptor);
+        number
     }
 
-    add_system(&mut arguments);
-    arguments.add("--proc", &[&"/proc"]);
-    arguments.add("--dev", &[&"/dev"]);
-    for private in [&"/tmp" as &dyn AsRef<OsStr>, &"/var/tmp", &"/run", &home] {
-        arguments.add("--tmpfs", &[private]);
-    }
-    arguments.add("--bind", &[&workload.workspace, &workload.workspace]);
-    arguments.add("--chdir", &[&workload.workspace]);
-    arguments.add("--ro-bind", &[&lease.runtime_dir, &paths::SANDBOX_DIR]);
-    // Last, so that nothing can run if we die while writing and the list is cut short.
-    arguments.add("--ro-bind", &[&lease.gate, &paths::SANDBOX_GATE]);
-    arguments.0
-}
-
-fn add_system(arguments: &mut Arguments) {
-    for folder in SYSTEM {
-        match fs::read_link(folder) {
-            Ok(target) => arguments.add("--symlink", &[&target, &folder]),
-            Err(_) => arguments.add("--ro-bind-try", &[&folder, &folder]),
+    pub fn add_environment(&mut self, environment: &BTreeMap<String, String>) -> io::Result<()> {
+        for (name, value) in environment {
+            // What followed would be read as further options.
+            if name.contains('\0') || value.contains('\0') {
+                return Err(io::Error::other(format!(
+                    "the variable {name:?} has a NUL; remove it"
+                )));
+            }
+            self.add("--setenv", &[name, value]);
         }
+        Ok(())
     }
-    let etc = ETC.split_whitespace().map(|name| Path::new("/etc").join(name));
-    // Runtimes size their thread pools by the list of processors.
-    for path in etc.chain(["/sys/devices/system/cpu".into()]).filter(|path| path.exists()) {
-        arguments.add("--ro-bind", &[&path, &path]);
-    }
-    for folder in HIDDEN.iter().filter(|folder| Path::new(folder).is_dir()) {
-        arguments.add("--tmpfs", &[folder]);
+
+    pub fn add_mounts(&mut self, entries: &[Entry]) -> io::Result<()> {
+        for Entry { target, kind } in entries {
+            if target.as_os_str().as_bytes().contains(&0) {
+                return Err(io::Error::other(format!("the path {target:?} has a NUL; remove it")));
+            }
+            match kind {
+                Kind::Bind { source, writable: true } => self.add("--bind", &[source, target]),
+                // Files come and go in the home while this list is on its way.
+                Kind::Bind { source, .. } if !is_in_writable(entries, target) => {
+                    self.add("--ro-bind-try", &[source, target]);
+                }
+                Kind::Bind { source, .. } => self.add("--ro-bind", &[source, target]),
+                Kind::Link(content) => self.add("--symlink", &[content, target]),
+                Kind::Private | Kind::EmptyFolder => self.add("--tmpfs", &[target]),
+                Kind::EmptyFile => {
+                    let empty = self.pass(File::open("/dev/null")?);
+                    self.add("--ro-bind-data", &[&empty, target]);
+                }
+                Kind::Proc => self.add("--proc", &[target]),
+                Kind::Dev => self.add("--dev", &[target]),
+            }
+        }
+        // Only now, since mount points may have had to be made in them.
+        for entry in entries.iter().filter(|entry| entry.kind == Kind::EmptyFolder) {
+            self.add("--remount-ro", &[&entry.target]);
+        }
+        Ok(())
     }
 }
 
-/// The caller's own path, which `/etc/passwd` names too, unless a folder there would hide the
-/// system or cannot be made.
-fn home() -> PathBuf {
-    let usable = |home: &PathBuf| {
-        let mut taken = SYSTEM.iter().chain(&["/etc", "/dev", "/proc"]);
-        home.is_absolute() && home.parent().is_some() && !taken.any(|path| home.starts_with(path))
-    };
-    env::home_dir().filter(usable).unwrap_or_else(|| "/home/agentbox".into())
+fn is_in_writable(entries: &[Entry], path: &Path) -> bool {
+    entries.iter().any(|entry| {
+        matches!(entry.kind, Kind::Bind { writable: true, .. }) && path.starts_with(&entry.target)
+    })
+}
+
+/// A file in memory, ready to be read.
+pub fn memory_file(name: &str, content: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create(name, MemfdFlags::CLOEXEC)?);
+    file.write_all(content)?;
+    file.rewind()?;
+    Ok(file)
 }

@@ -1,41 +1,33 @@
 //! The native back end: bubblewrap, in the host's network namespace.
 
 mod arguments;
+pub mod enter;
 mod process;
+mod record;
+pub mod sockets;
 mod streams;
+mod supervise;
+mod view;
 
-use std::{
-    fs::File,
-    io::{self, Seek, Write},
-    os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
-        unix::process::ExitStatusExt,
-    },
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::{env, io, os::fd::AsRawFd, path::PathBuf, process::Command};
 
-use agentbox_api::{Lease, paths};
+use agentbox_api::{Lease, SandboxId, paths};
 use anyhow::{Context, Result, bail, ensure};
-use landlock::{CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
-use rustix::{
-    fs::{MemfdFlags, memfd_create},
-    process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal},
-};
+pub use arguments::ISOLATION;
+use arguments::{Arguments, memory_file};
+use record::Record;
 use serde::Deserialize;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    net::unix::pipe,
-    process::Child,
-};
+use streams::{Streams, Wiring};
+use tokio::{io::AsyncWriteExt, net::unix::pipe, process::Child};
 
 use crate::{
     daemon::{self, Daemon},
-    run::{Workload, signals},
-    seccomp, sys,
+    run::{Seccomp, Workload, signals},
+    seccomp::Filter,
+    sys,
 };
 
-const START_POLL: Duration = Duration::from_millis(10);
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 #[derive(Clone, Default, clap::Args)]
 #[group(id = "native-options")]
@@ -48,7 +40,7 @@ pub struct Options {
     pub allow_abstract_sockets: bool,
     /// Absolute paths to hide, besides those that the view hides.
     #[arg(skip)]
-    pub hide: Vec<std::path::PathBuf>,
+    pub hide: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, clap::ValueEnum)]
@@ -61,16 +53,6 @@ pub enum View {
     Blacklist,
 }
 
-/// A line from bubblewrap's `--json-status-fd`.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct Report {
-    /// The sandbox's init.
-    child_pid: Option<u32>,
-    /// Sent only if the sandbox was set up and its command was executed.
-    exit_code: Option<u8>,
-}
-
 /// Runs the workload to its end, and returns its exit status.
 pub async fn run(
     options: &Options,
@@ -80,7 +62,7 @@ pub async fn run(
     started: impl FnOnce(),
 ) -> Result<u8> {
     let mut command = Command::new("bwrap");
-    match scope() {
+    match sockets::sandbox_scope() {
         Some(ruleset) => sys::restrict(&mut command, ruleset),
         None => ensure!(
             lease.closes_abstract_sockets || options.allow_abstract_sockets,
@@ -89,118 +71,101 @@ pub async fn run(
              --allow-abstract-sockets"
         ),
     }
-    let pumps = if workload.detached {
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        streams::Pumps::default()
-    } else {
-        streams::shield(&mut command)?
-    };
+    let (reports, reports_writer) = io::pipe()?;
+    let (record, mut arguments) = describe(options, workload, lease, reports_writer)?;
+    let _published = record.publish()?;
 
     let (arguments_reader, arguments_writer) = io::pipe()?;
-    let (reports, reports_writer) = io::pipe()?;
-    let filter = filter_file()?;
-    let arguments = arguments::encode(workload, lease, filter.as_fd(), reports_writer.as_fd());
-    command.arg("--args").arg(arguments_reader.as_raw_fd().to_string());
-    command.args(["--", paths::SANDBOX_GATE]).args(&workload.command);
-    sys::inherit_only(&mut command, vec![arguments_reader.into(), reports_writer.into(), filter]);
-    // The sandbox dies with bubblewrap, so signals to the process group must pass it by.
-    sys::ignore_signals(&mut command, signals::FORWARDED);
-    let bwrap = spawn(command)?;
+    command.arg("--args").arg(arguments_reader.as_raw_fd().to_string()).arg("--");
+    if let Some(open) = &record.open_sockets {
+        command.args([sockets::SEAL, "seal"]);
+        command.args(open.iter().flat_map(|path| ["--except".as_ref(), path.as_os_str()]));
+        command.arg("--");
+    } else {
+        command.arg(paths::SANDBOX_GATE);
+    }
+    command.args(&workload.command);
+    arguments.descriptors.push(arguments_reader.into());
+    sys::inherit_only(&mut command, arguments.descriptors);
+    // The sandbox can read the environment of its init, which is a fork of bubblewrap.
+    command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
 
+    let wiring = match workload.tty {
+        _ if workload.detached => Wiring::Null,
+        Some(false) => Wiring::NoTerminal,
+        Some(true) if !streams::have_terminal() => Wiring::OwnTerminal,
+        _ => Wiring::Shared,
+    };
+    let streams = Streams::wire(&mut command, wiring)?;
+    let bwrap = spawn(command)
+        .context("cannot run bwrap; install the package bubblewrap, or use --image")?;
     // bubblewrap does nothing until it has its arguments, so all that it starts is confined.
-    let pid = bwrap.id().and_then(|pid| Pid::from_raw(pid.cast_signed()));
-    let pidfd = pidfd_open(pid.context("bubblewrap ended at once")?, PidfdFlags::empty())?;
-    daemon.place(lease.id.as_str(), (&pidfd).into()).await.map_err(daemon::explain)?;
+    place(daemon, &lease.id, &bwrap).await?;
     let signals = signals::catch()?;
     // If bubblewrap has ended, its status says more than this write's error does.
-    let _ = pipe::Sender::from_owned_fd(arguments_writer.into())?.write_all(&arguments).await;
+    let _ =
+        pipe::Sender::from_owned_fd(arguments_writer.into())?.write_all(&arguments.encoded).await;
 
     let reports = pipe::Receiver::from_owned_fd(reports.into())?;
-    let status = supervise(bwrap, reports, signals, workload.detached.then_some(started)).await;
-    pumps.finish().await;
+    let (is_shared, started) = (wiring == Wiring::Shared, workload.detached.then_some(started));
+    let status = supervise::supervise(bwrap, reports, signals, &streams, is_shared, started).await;
+    streams.finish().await;
     status
 }
 
-/// A Landlock ruleset that hides abstract Unix sockets and processes outside the sandbox.
-fn scope() -> Option<OwnedFd> {
-    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    ruleset.scope(Scope::AbstractUnixSocket | Scope::Signal).ok()?.create().ok()?.into()
-}
+/// The sandbox, for `exec` and for bubblewrap.
+fn describe(
+    options: &Options,
+    workload: &Workload,
+    lease: &Lease,
+    reports: io::PipeWriter,
+) -> Result<(Record, Arguments)> {
+    let filter = match &workload.seccomp {
+        Seccomp::Allowlist => Filter::Allowlist,
+        Seccomp::Unconfined => Filter::Minimal { for_root: rustix::process::getuid().is_root() },
+        Seccomp::File(path) => bail!(
+            "the seccomp profile {path:?} is in an engine's format; use --image, or the default"
+        ),
+    };
+    let mut environment = workload.environment.clone();
+    let search_path = (environment.entry("PATH".into()))
+        .or_insert_with(|| env::var("PATH").unwrap_or(DEFAULT_PATH.into()));
+    let layout = view::lay_out(options, workload, search_path)?;
+    environment.entry("HOME".into()).or_insert_with(|| layout.home.to_string_lossy().into());
+    let is_blacklist = options.view == Some(View::Blacklist);
+    let open_sockets = (is_blacklist && sockets::can_close_paths()).then_some(layout.chosen);
 
-fn filter_file() -> Result<OwnedFd> {
-    let mut file = File::from(memfd_create("seccomp", MemfdFlags::CLOEXEC)?);
-    file.write_all(&seccomp::program()?)?;
-    file.rewind()?;
-    Ok(file.into())
+    let mut arguments = Arguments::default();
+    ISOLATION.split_whitespace().for_each(|word| arguments.add(word, &[]));
+    let program = arguments.pass(memory_file("seccomp", &filter.program()?)?);
+    arguments.add("--seccomp", &[&program]);
+    let reports = arguments.pass(reports);
+    arguments.add("--json-status-fd", &[&reports]);
+    arguments.add_environment(&environment)?;
+    arguments.add_mounts(&layout.entries)?;
+    if is_blacklist {
+        arguments.add("--remount-ro", &[&"/"]);
+    }
+    if open_sockets.is_some() {
+        arguments.add("--ro-bind", &[&env::current_exe()?, &sockets::SEAL]);
+    }
+    arguments.add("--chdir", &[&workload.workspace]);
+    arguments.add("--ro-bind", &[&lease.runtime_dir, &paths::SANDBOX_DIR]);
+    // Last, so that nothing can run if we die while writing and the list is cut short.
+    arguments.add("--ro-bind", &[&lease.gate, &paths::SANDBOX_GATE]);
+    let workspace = workload.workspace.clone();
+    Ok((Record { environment, workspace, filter, open_sockets }, arguments))
 }
 
 /// Takes the command so that our copies of the child's descriptors close with it.
-fn spawn(mut command: Command) -> Result<Child> {
-    // The sandbox can read the environment of its init, which is a fork of bubblewrap.
-    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    tokio::process::Command::from(command)
-        .kill_on_drop(true)
-        .spawn()
-        .context("cannot run bwrap; install the package bubblewrap, or use --image")
+fn spawn(mut command: Command) -> io::Result<Child> {
+    // The child must outlast its workload, so signals to the process group must pass it by.
+    sys::ignore_signals(&mut command, signals::FORWARDED);
+    tokio::process::Command::from(command).kill_on_drop(true).spawn()
 }
 
-async fn supervise(
-    mut bwrap: Child,
-    reports: pipe::Receiver,
-    mut signals: tokio::sync::mpsc::Receiver<signals::Caught>,
-    mut started: Option<impl FnOnce()>,
-) -> Result<u8> {
-    let mut reports = BufReader::new(reports).lines();
-    let mut init = None;
-    loop {
-        tokio::select! {
-            biased;
-            line = reports.next_line() => {
-                let Some(line) = line? else { break };
-                let report: Report = serde_json::from_str(&line).unwrap_or_default();
-                init = init.or(report.child_pid);
-                if let Some(status) = report.exit_code {
-                    bwrap.wait().await?;
-                    // A short workload can end between two polls; these statuses are the gate's.
-                    if let Some(started) = started {
-                        ensure!(
-                            !matches!(status, 125..=127),
-                            "the command could not be started (status {status}); \
-                             run it without -d to see why"
-                        );
-                        started();
-                    }
-                    return Ok(status);
-                }
-            }
-            Some(caught) = signals.recv() => match init.and_then(process::workload) {
-                _ if caught.number == libc::SIGWINCH => {}
-                Some(_) if caught.typed => {}
-                Some(workload) => {
-                    if let Some(signal) = Signal::from_named_raw(caught.number) {
-                        let _ = pidfd_send_signal(workload, signal);
-                    }
-                }
-                None => {
-                    bwrap.kill().await?;
-                    return Ok(signals::exit_status(caught.number));
-                }
-            },
-            () = tokio::time::sleep(START_POLL), if started.is_some() => {
-                if let Some(started) = started.take_if(|_| init.and_then(process::workload).is_some()) {
-                    started();
-                }
-            }
-        }
-    }
-    match bwrap.wait().await?.signal() {
-        Some(signal) => Ok(signals::exit_status(signal)),
-        None if started.is_some() => {
-            bail!("bubblewrap could not set up the sandbox; run it without -d to see why")
-        }
-        None => bail!(
-            "bubblewrap could not set up the sandbox; if it was refused a user namespace, \
-             allow those for bwrap or use --image"
-        ),
-    }
+async fn place(daemon: &Daemon, sandbox: &SandboxId, child: &Child) -> Result<()> {
+    let pidfd =
+        child.id().and_then(process::open).context("the sandbox's starter ended at once")?;
+    daemon.place(sandbox.as_str(), (&pidfd).into()).await.map_err(daemon::explain)
 }

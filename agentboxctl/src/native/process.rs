@@ -1,4 +1,4 @@
-//! Finds the workload among the host's processes. bubblewrap names only the sandbox's init, which
+//! Finds a sandbox's processes among the host's. bubblewrap names only the sandbox's init, which
 //! does not pass signals on.
 
 use std::{fs, os::fd::OwnedFd};
@@ -6,27 +6,66 @@ use std::{fs, os::fd::OwnedFd};
 use agentbox_api::paths::SANDBOX_GATE;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-/// A pidfd for the first child of `init`, once it is neither bubblewrap nor the gate.
-pub fn workload(init: u32) -> Option<OwnedFd> {
-    let mut pids = fs::read_dir("/proc")
-        .ok()?
-        .filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?));
-    let pid = pids.find(|&pid| is_workload(pid, init))?;
-    let pidfd = pidfd_open(pid, PidfdFlags::empty()).ok()?;
-    // The pid could have been reused before it was opened.
-    is_workload(pid, init).then_some(pidfd)
+use super::sockets::SEAL;
+
+/// The text of `/proc/PID/status`.
+pub struct Status(String);
+
+impl Status {
+    pub fn of(pid: u32) -> Option<Self> {
+        let bytes = fs::read(format!("/proc/{pid}/status")).ok()?;
+        Some(Self(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    fn field(&self, key: &str) -> &str {
+        self.0.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default().trim()
+    }
+
+    pub fn numbers(&self, key: &str) -> Vec<u32> {
+        self.field(key).split_whitespace().filter_map(|word| word.parse().ok()).collect()
+    }
+
+    fn parent(&self) -> Option<u32> {
+        self.numbers("PPid:").pop()
+    }
+
+    fn inner_pid(&self) -> Option<u32> {
+        self.numbers("NSpid:").pop()
+    }
 }
 
-fn is_workload(pid: Pid, init: u32) -> bool {
-    let Ok(status) = fs::read(format!("/proc/{}/status", pid.as_raw_nonzero())) else {
-        return false;
-    };
-    let status = String::from_utf8_lossy(&status);
-    let last_of = |key| {
-        let values = status.lines().find_map(|line| line.strip_prefix(key));
-        values.and_then(|values| values.rsplit('\t').next())
-    };
-    last_of("PPid:") == Some(&init.to_string())
-        && last_of("NSpid:") == Some("2")
-        && ![Some("bwrap"), SANDBOX_GATE.rsplit('/').next()].contains(&last_of("Name:"))
+/// A pidfd for the first child of `init`, once it is the command and no longer a step before it.
+pub fn workload(init: u32) -> Option<OwnedFd> {
+    let steps = ["bwrap", SEAL, SANDBOX_GATE].map(|path| path.rsplit('/').next());
+    let found = find(|status| {
+        status.parent() == Some(init)
+            && status.inner_pid() == Some(2)
+            && !steps.contains(&Some(status.field("Name:")))
+    });
+    Some(found?.1)
+}
+
+/// A pidfd for the init of the holder's sandbox, once its mounts are complete.
+pub fn init(holder: u32) -> Option<OwnedFd> {
+    let (pid, pidfd) = find(|status| {
+        let grandparent = || Status::of(status.parent()?)?.parent();
+        status.inner_pid() == Some(1) && grandparent() == Some(holder)
+    })?;
+    // It has no child until then.
+    find(|status| status.parent() == Some(pid)).map(|_| pidfd)
+}
+
+fn find(is_wanted: impl Fn(&Status) -> bool) -> Option<(u32, OwnedFd)> {
+    let is_wanted = |pid| Status::of(pid).is_some_and(|status| is_wanted(&status));
+    let mut pids = fs::read_dir("/proc")
+        .ok()?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let pid = pids.find(|&pid| is_wanted(pid))?;
+    let pidfd = open(pid)?;
+    // The pid could have been reused before it was opened.
+    is_wanted(pid).then_some((pid, pidfd))
+}
+
+pub fn open(pid: u32) -> Option<OwnedFd> {
+    pidfd_open(Pid::from_raw(pid.cast_signed())?, PidfdFlags::empty()).ok()
 }

@@ -10,7 +10,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 use agentbox_api::{Backend, Error, Lease, Request, SandboxName};
 use agentbox_policies::Mode;
 use anyhow::Result;
-pub use workload::{Mount, Resources, Seccomp, Workload};
+pub use workload::{Mount, Resources, Seccomp, Workload, variable};
 
 use crate::{
     container::{self, Engine},

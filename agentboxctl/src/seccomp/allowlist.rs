@@ -17,6 +17,11 @@ const NAMESPACE_FLAGS: i32 = libc::CLONE_NEWCGROUP
     | libc::CLONE_NEWUSER
     | libc::CLONE_NEWUTS;
 
+/// The firewall's hooks never see the other socket families, such as packet and vsock.
+pub const FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+/// The ioctls that can type into the user's shell.
+pub const TYPING: [u32; 2] = [libc::TIOCSTI as u32, libc::TIOCLINUX as u32];
+
 /// The calls that are allowed with any arguments.
 pub fn unconditional() -> impl Iterator<Item = &'static str> {
     let lines = include_str!("allowlist.txt").lines();
@@ -30,13 +35,11 @@ pub fn unconditional() -> impl Iterator<Item = &'static str> {
 pub fn conditional() -> [(&'static str, Vec<Test>); 5] {
     [
         ("clone", vec![Test { argument: 0, mask: NAMESPACE_FLAGS.cast_unsigned(), value: 0 }]),
-        // The firewall's hooks never see the other families, such as packet and vsock.
-        ("socket", one_of(0, &[libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK])),
+        ("socket", one_of(0, &FAMILIES)),
         ("socketpair", one_of(0, &[libc::AF_UNIX])),
         // The default, and the query.
         ("personality", one_of(0, &[0, -1])),
-        // Both can type into the user's shell.
-        ("ioctl", none_of(1, &[libc::TIOCSTI as u32, libc::TIOCLINUX as u32])),
+        ("ioctl", none_of(1, &TYPING)),
     ]
 }
 

@@ -2,6 +2,7 @@
 //! programs take for an older kernel and work around.
 
 mod allowlist;
+mod minimal;
 
 use std::{collections::BTreeMap, env::consts::ARCH};
 
@@ -11,21 +12,49 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
 };
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use syscalls::Sysno;
 
-/// The compiled filter, as bubblewrap reads it.
-pub fn program() -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    for instruction in compile().context("cannot build the seccomp filter")? {
-        bytes.extend(instruction.code.to_ne_bytes());
-        bytes.extend([instruction.jt, instruction.jf]);
-        bytes.extend(instruction.k.to_ne_bytes());
-    }
-    Ok(bytes)
+const REFUSE: SeccompAction = SeccompAction::Errno(libc::ENOSYS.cast_unsigned());
+
+/// The filter of a native sandbox.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Filter {
+    Allowlist,
+    /// For `--no-seccomp`.
+    Minimal {
+        for_root: bool,
+    },
 }
 
-fn compile() -> Result<BpfProgram> {
+impl Filter {
+    /// The compiled filter, as bubblewrap reads it.
+    pub fn program(self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for instruction in self.compile()? {
+            bytes.extend(instruction.code.to_ne_bytes());
+            bytes.extend([instruction.jt, instruction.jf]);
+            bytes.extend(instruction.k.to_ne_bytes());
+        }
+        Ok(bytes)
+    }
+
+    /// Binds the calling thread, and its children.
+    pub fn apply(self) -> Result<()> {
+        Ok(seccompiler::apply_filter(&self.compile()?)?)
+    }
+
+    fn compile(self) -> Result<BpfProgram> {
+        let program = match self {
+            Self::Allowlist => compile_allowlist(),
+            Self::Minimal { for_root } => minimal::compile(for_root),
+        };
+        program.context("cannot build the seccomp filter")
+    }
+}
+
+fn compile_allowlist() -> Result<BpfProgram> {
     let rule = |test: Test| {
         let (length, operator) =
             (SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(test.mask.into()));
@@ -39,8 +68,7 @@ fn compile() -> Result<BpfProgram> {
             rules.insert(call.id().into(), tests.into_iter().map(rule).collect::<Result<_, _>>()?);
         }
     }
-    let refuse = SeccompAction::Errno(libc::ENOSYS.cast_unsigned());
-    Ok(SeccompFilter::new(rules, refuse, SeccompAction::Allow, ARCH.try_into()?)?.try_into()?)
+    Ok(SeccompFilter::new(rules, REFUSE, SeccompAction::Allow, ARCH.try_into()?)?.try_into()?)
 }
 
 /// The profile for Docker or Podman, as JSON.
@@ -81,7 +109,7 @@ mod tests {
     /// A filter binds only the thread that applies it, and that thread's children.
     fn filtered(test: fn()) {
         let confined = move || {
-            seccompiler::apply_filter(&compile().unwrap()).unwrap();
+            Filter::Allowlist.apply().unwrap();
             test();
         };
         thread::spawn(confined).join().unwrap();

@@ -1,0 +1,132 @@
+//! The checks that need no daemon.
+
+use std::{
+    env, fs,
+    path::Path,
+    process::{Command, Output},
+};
+
+use agentbox_api::GROUP;
+use rustix::process::{getegid, getgroups, getuid};
+
+use super::Finding::{self, Broken, Fine, Limited};
+use crate::native;
+
+const OLDEST_KERNEL: (u32, u32) = (6, 1);
+const CGROUPS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
+const CONTROLLERS: [&str; 3] = ["memory", "cpu", "pids"];
+/// Each setting, the value with which it forbids user namespaces, and one that allows them.
+const NAMESPACE_SETTINGS: [(&str, &str, &str); 2] =
+    [("user.max_user_namespaces", "0", "16384"), ("kernel.unprivileged_userns_clone", "0", "1")];
+
+pub fn kernel() -> Finding {
+    judge_kernel(&rustix::system::uname().release().to_string_lossy())
+}
+
+fn judge_kernel(release: &str) -> Finding {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map_while(|n| n.parse().ok());
+    if numbers.next().zip(numbers.next()).is_some_and(|version| version >= OLDEST_KERNEL) {
+        Fine(format!("Linux {release}"))
+    } else {
+        let (major, minor) = OLDEST_KERNEL;
+        Broken(format!("Linux {release} is too old; install {major}.{minor} or later"))
+    }
+}
+
+pub fn cgroups() -> Finding {
+    let controllers_of =
+        |root| Some((root, fs::read_to_string(format!("{root}/cgroup.controllers")).ok()?));
+    let Some((root, in_v2)) = CGROUPS.into_iter().find_map(controllers_of) else {
+        return Broken(
+            "cgroup v2 is not mounted; boot with systemd.unified_cgroup_hierarchy=1".into(),
+        );
+    };
+    let is_missing = |name: &&str| {
+        !in_v2.split_whitespace().any(|found| found == *name)
+            && !Path::new(CGROUPS[0]).join(name).join("tasks").exists()
+    };
+    match CONTROLLERS.into_iter().find(is_missing) {
+        None => Fine(format!("v2 at {root}; memory, CPU and pids can be limited")),
+        Some(name) => Limited(format!("{name} cannot be limited; boot with cgroup_enable={name}")),
+    }
+}
+
+pub fn nft() -> Finding {
+    // The daemon has these in its PATH, though most users do not.
+    let path = format!("{}:/usr/local/sbin:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default());
+    match Command::new("nft").arg("--version").env("PATH", path).output() {
+        Ok(output) if output.status.success() => Fine(first_line(&output.stdout)),
+        Ok(output) => {
+            Broken(format!("{}; reinstall the package nftables", first_line(&output.stderr)))
+        }
+        Err(error) => Broken(format!("cannot run nft ({error}); install the package nftables")),
+    }
+}
+
+pub fn user_namespaces() -> Finding {
+    let mut bwrap = Command::new("bwrap");
+    bwrap.args(native::ISOLATION.split_whitespace());
+    match bwrap.args(["--ro-bind", "/", "/", "--proc", "/proc", "true"]).output() {
+        Ok(Output { status, .. }) if status.success() => Fine("bubblewrap can make them".into()),
+        Ok(output) => Broken(format!("{}; {}", first_line(&output.stderr), namespace_fix())),
+        Err(error) => Broken(format!("cannot run bwrap ({error}); install the package bubblewrap")),
+    }
+}
+
+fn namespace_fix() -> String {
+    let is_set = |name: &str, value| {
+        let path = Path::new("/proc/sys").join(name.replace('.', "/"));
+        fs::read_to_string(path).is_ok_and(|text| text.trim() == value)
+    };
+    match NAMESPACE_SETTINGS.into_iter().find(|(name, off, _)| is_set(name, *off)) {
+        Some((name, _, on)) => {
+            format!("run `sudo sysctl {name}={on}`, and keep it in /etc/sysctl.d")
+        }
+        None if is_set("kernel.apparmor_restrict_unprivileged_userns", "1") => {
+            "give bwrap an AppArmor profile that allows `userns`, such as bwrap-userns-restrict \
+             from the package apparmor-profiles"
+                .into()
+        }
+        None => "run agentbox outside any container or sandbox, or use --image".into(),
+    }
+}
+
+pub fn group() -> Finding {
+    if getuid().is_root() {
+        return Fine("root needs none".into());
+    }
+    // Unlike /etc/group, this knows the groups of a directory service.
+    let entry = Command::new("getent").args(["group", GROUP]).output();
+    let entry = entry.map(|output| first_line(&output.stdout)).unwrap_or_default();
+    let join = format!("sudo usermod -aG {GROUP} $USER");
+    let Some(gid) = entry.split(':').nth(2).and_then(|gid| gid.parse::<u32>().ok()) else {
+        return Broken(format!(
+            "there is no group {GROUP}; run `sudo groupadd --system {GROUP} && {join}`, restart \
+             agentboxd and log in again"
+        ));
+    };
+    if getgroups().into_iter().flatten().chain([getegid()]).any(|ours| ours.as_raw() == gid) {
+        Fine(format!("you are in {GROUP}"))
+    } else {
+        Broken(format!("this login is not in {GROUP}; run `{join}` and log in again"))
+    }
+}
+
+fn first_line(output: &[u8]) -> String {
+    String::from_utf8_lossy(output).lines().next().unwrap_or_default().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_are_compared_by_number() {
+        for release in ["6.1.0-18-amd64", "6.12.3", "10.0"] {
+            assert!(matches!(judge_kernel(release), Fine(_)), "{release}");
+        }
+        for release in ["5.15.0-91-generic", "6.0.19", "unknown"] {
+            assert!(matches!(judge_kernel(release), Broken(_)), "{release}");
+        }
+    }
+}

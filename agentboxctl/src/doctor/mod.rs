@@ -1,0 +1,79 @@
+//! `agentboxctl doctor`: checks that this host can run sandboxes, and says how to fix it if not.
+
+mod host;
+pub mod probe;
+
+use std::{
+    env,
+    io::{self, IsTerminal, Write},
+};
+
+use anyhow::Result;
+
+use crate::{container::Engine, daemon};
+
+pub enum Finding {
+    Fine(String),
+    /// Sandboxes run, but not every kind. The text gives the cause and the fix.
+    Limited(String),
+    /// Likewise, but the default kind does not run.
+    Broken(String),
+}
+
+struct Report {
+    has_colour: bool,
+    is_healthy: bool,
+}
+
+/// Returns 1 if anything is broken.
+pub async fn main() -> Result<u8> {
+    let no_colour = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        || env::var_os("TERM").is_some_and(|term| term == "dumb");
+    let mut report =
+        Report { has_colour: io::stdout().is_terminal() && !no_colour, is_healthy: true };
+    report.add("kernel", host::kernel())?;
+    report.add("cgroups", host::cgroups())?;
+    report.add("nft", host::nft())?;
+    report.add("user namespaces", host::user_namespaces())?;
+    report.add("group", host::group())?;
+    report.add("engine", engine().await)?;
+    let daemon = async {
+        let daemon = daemon::connect().await?;
+        daemon.list().await.map_err(daemon::explain)?;
+        anyhow::Ok(daemon)
+    };
+    match daemon.await {
+        Ok(daemon) => {
+            report.add("daemon", Finding::Fine("agentboxd answers".into()))?;
+            for (subject, finding) in probe::run(&daemon).await {
+                report.add(subject, finding)?;
+            }
+        }
+        Err(error) => {
+            report.add("daemon", Finding::Broken(format!("{error:#}")))?;
+            report.add("firewall", Finding::Broken("not tested; fix the daemon first".into()))?;
+        }
+    }
+    Ok((!report.is_healthy).into())
+}
+
+async fn engine() -> Finding {
+    match Engine::connect().await {
+        Ok(engine) => Finding::Fine(format!("usable at {}", engine.socket())),
+        Err(error) => Finding::Limited(format!("only native sandboxes can run: {error:#}")),
+    }
+}
+
+impl Report {
+    fn add(&mut self, subject: &str, finding: Finding) -> io::Result<()> {
+        self.is_healthy &= !matches!(finding, Finding::Broken(_));
+        let (word, colour, text) = match finding {
+            Finding::Fine(text) => ("ok  ", 32, text),
+            Finding::Limited(text) => ("warn", 33, text),
+            Finding::Broken(text) => ("FAIL", 31, text),
+        };
+        let word =
+            if self.has_colour { format!("\x1b[{colour}m{word}\x1b[0m") } else { word.into() };
+        writeln!(io::stdout(), "{word}  {subject:<16} {text}")
+    }
+}

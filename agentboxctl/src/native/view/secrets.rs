@@ -1,0 +1,58 @@
+//! The paths that no view shows, unless the user shares one by name.
+
+use std::{
+    collections::BTreeSet,
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{Access, access};
+
+/// Variables that move a listed path elsewhere, each with the path that it replaces.
+const MOVED: [(&str, &str); 10] = [
+    ("XDG_CONFIG_HOME", "~/.config"),
+    ("XDG_DATA_HOME", "~/.local/share"),
+    ("XDG_STATE_HOME", "~/.local/state"),
+    ("XDG_CACHE_HOME", "~/.cache"),
+    ("CARGO_HOME", "~/.cargo"),
+    ("GNUPGHOME", "~/.gnupg"),
+    ("DOCKER_CONFIG", "~/.docker"),
+    ("KUBECONFIG", "~/.kube"),
+    ("XAUTHORITY", "~/.Xauthority"),
+    ("HISTFILE", "~/.bash_history"),
+];
+
+fn listed() -> impl Iterator<Item = &'static Path> {
+    let lines = include_str!("secrets.txt").lines().filter(|line| !line.starts_with('#'));
+    lines.flat_map(str::split_whitespace).map(Path::new)
+}
+
+/// Those below the home need not exist. One that is a link comes with what it leads to.
+pub fn paths(home: &Path, more: &[PathBuf]) -> BTreeSet<PathBuf> {
+    let mut paths: BTreeSet<_> = more.iter().cloned().collect();
+    for path in listed() {
+        match path.strip_prefix("~") {
+            Ok(rest) => paths.extend([home.join(rest)]),
+            // What the caller cannot open needs no hiding, which keeps `/etc` in one piece.
+            Err(_) => paths.extend(access(path, Access::READ_OK).map(|()| path.into())),
+        }
+        for (variable, usual) in MOVED {
+            if let (Some(moved), Ok(rest)) = (env::var_os(variable), path.strip_prefix(usual)) {
+                paths.insert(super::below(moved.as_ref(), rest));
+            }
+        }
+    }
+    let in_home = fs::read_dir(home).into_iter().flatten().flatten();
+    let histories = in_home.filter(|entry| is_history(&entry.file_name().to_string_lossy()));
+    paths.extend(histories.map(|entry| entry.path()));
+
+    let resolved: Vec<_> = paths.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    paths.extend(resolved);
+    // A history is often turned off by linking it to /dev/null.
+    paths.retain(|path| path.is_absolute() && !path.starts_with("/dev") && !home.starts_with(path));
+    paths
+}
+
+fn is_history(name: &str) -> bool {
+    name.starts_with('.') && (name.to_lowercase().contains("history") || name.ends_with("hist"))
+}
