@@ -2,9 +2,13 @@
 
 use std::os::unix::net::UnixStream;
 
-use zbus::{Fd, OwnedFd, connection::Builder, proxy::CacheProperties};
+use zbus::{
+    Fd, OwnedFd,
+    connection::{AuthMechanism, Builder},
+    proxy::CacheProperties,
+};
 
-use crate::{Lease, Notice, Request, SandboxStatus, paths};
+use crate::{Adoption, Lease, Notice, Request, SandboxStatus, paths};
 
 /// The daemon's name on a bus.
 pub const BUS_NAME: &str = "org.agentbox.Daemon1";
@@ -37,6 +41,21 @@ pub enum Error {
 pub trait Daemon {
     /// Makes and arms a sandbox, held by the calling process.
     fn create(&self, request: &Request) -> Result<Lease, Error>;
+
+    /// Confines a container until its first process ends. For root only. If this fails, the
+    /// container must not run.
+    fn adopt(&self, adoption: &Adoption) -> Result<(), Error>;
+
+    /// Reads the administrator's files again. For root only. If one is bad, nothing changes.
+    fn reload(&self) -> Result<(), Error>;
+
+    /// What is wrong with the daemon, a sentence each.
+    fn problems(&self) -> Result<Vec<String>, Error>;
+
+    /// A denial other than a repeat, as a line of the log. Sent on the system bus only, where
+    /// only root may hear it.
+    #[zbus(signal)]
+    fn denied(&self, sandbox: &str, owner: u32, entry: &str);
 
     /// Moves a child of the caller, given as a pidfd, into the sandbox's cgroup.
     fn place(&self, sandbox: &str, child: Fd<'_>) -> Result<(), Error>;
@@ -75,7 +94,16 @@ pub trait Daemon {
 
 /// Connects to the daemon's control socket.
 pub async fn connect() -> zbus::Result<DaemonProxy<'static>> {
-    let stream = UnixStream::connect(paths::CONTROL_SOCKET)?;
-    let connection = Builder::unix_stream(stream).p2p().build().await?;
+    proxy(Builder::unix_stream(UnixStream::connect(paths::CONTROL_SOCKET)?)).await
+}
+
+/// Connects over the socket that the daemon gives the relay of an adopted container as its stdin.
+/// It serves `NextNotice` and `Dial` for that sandbox, and nothing else.
+pub async fn connect_relay(stream: UnixStream) -> zbus::Result<DaemonProxy<'static>> {
+    proxy(Builder::unix_stream(stream).auth_mechanism(AuthMechanism::Anonymous)).await
+}
+
+async fn proxy(builder: Builder<'_>) -> zbus::Result<DaemonProxy<'static>> {
+    let connection = builder.p2p().build().await?;
     DaemonProxy::builder(&connection).cache_properties(CacheProperties::No).build().await
 }

@@ -7,9 +7,14 @@ mod names;
 pub mod paths;
 mod types;
 
-pub use bus::{BUS_NAME, DaemonProxy, Error, OBJECT_PATH, connect};
+pub use bus::{BUS_NAME, DaemonProxy, Error, OBJECT_PATH, connect, connect_relay};
 pub use names::{InvalidName, SandboxId, SandboxName};
-pub use types::{Backend, LearnedAddress, Lease, Notice, NoticeKind, Request, SandboxStatus};
+pub use types::{
+    Adoption, Backend, LearnedAddress, Lease, Notice, NoticeKind, Request, SandboxStatus,
+};
 
 /// The group whose members may use the daemon.
 pub const GROUP: &str = "agentbox";
+
+/// The label that gives a container one of the policies in [`paths::CONFIG_DIR`].
+pub const POLICY_LABEL: &str = "agentbox.policy";

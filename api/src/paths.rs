@@ -6,6 +6,12 @@ pub const CONTROL_SOCKET: &str = "/run/agentboxd/control.sock";
 pub const RUN_DIR: &str = "/run/agentboxd";
 /// What the daemon needs to take its sandboxes back after a restart.
 pub const STATE_DIR: &str = "/var/lib/agentbox";
+/// What a container sees in place of a redacted file.
+pub const EMPTY_FILE: &str = "/var/lib/agentbox/empty-file";
+/// What a container sees in place of a redacted folder.
+pub const EMPTY_DIR: &str = "/var/lib/agentbox/empty";
+/// The administrator's files: `policies/`, `presets/`, `deny.yaml` and `ceiling.yaml`.
+pub const CONFIG_DIR: &str = "/etc/agentbox";
 /// The deny log.
 pub const LOG_DIR: &str = "/var/log/agentbox";
 /// Where [`Lease::runtime_dir`](crate::Lease::runtime_dir) is mounted inside a sandbox.

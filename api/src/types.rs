@@ -71,6 +71,26 @@ pub struct Lease {
     pub closes_abstract_sockets: bool,
 }
 
+/// Asks the daemon to confine a container that an engine started by itself.
+#[derive(Clone, Debug, SerializeDict, DeserializeDict, Type)]
+#[zbus(signature = "a{sv}")]
+pub struct Adoption {
+    /// The engine's id for the container.
+    pub container: String,
+    /// The engine's name for it, from which the sandbox's is made.
+    pub name: Option<String>,
+    /// The value of its [`POLICY_LABEL`](crate::POLICY_LABEL).
+    pub policy: String,
+    /// Its first process, which has its cgroup, its network namespace and its mounts, and has not
+    /// yet run the workload.
+    pub pid: u32,
+    /// Where that process sees the container's root, if it has not yet changed to it.
+    pub root: Option<String>,
+    /// The capabilities that the workload may have, such as `CAP_NET_RAW`; by default those that
+    /// the process may have now.
+    pub capabilities: Option<Vec<String>>,
+}
+
 /// A running sandbox.
 #[derive(Clone, Debug, SerializeDict, DeserializeDict, Type)]
 #[zbus(signature = "a{sv}")]
@@ -81,7 +101,7 @@ pub struct SandboxStatus {
     pub name: SandboxName,
     /// The user it belongs to.
     pub owner: u32,
-    /// The process that holds its lease.
+    /// The process that holds its lease; for an adopted container, its first process.
     pub holder: u32,
     /// What runs in it.
     pub backend: Backend,
@@ -101,6 +121,12 @@ pub struct SandboxStatus {
     pub denials: u64,
     /// Denials that could only be counted.
     pub lost: u64,
+    /// For an adopted container, the name of its policy.
+    pub policy: Option<String>,
+    /// For an adopted container, the engine's id.
+    pub container: Option<String>,
+    /// What weakens its confinement, each as `keyword: explanation`.
+    pub flags: Vec<String>,
 }
 
 /// An address that a DNS answer opened.

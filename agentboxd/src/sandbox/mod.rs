@@ -137,6 +137,9 @@ impl Sandbox {
             lookups: self.lookups.load(Relaxed),
             denials: state.record.tally.logged,
             lost: state.record.tally.lost + state.log.unwritten(),
+            policy: None,
+            container: None,
+            flags: Vec::new(),
         }
     }
 }
