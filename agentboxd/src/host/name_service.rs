@@ -60,8 +60,9 @@ impl NameFile for ResolvConf {
             // As libc does.
             servers.push((Ipv4Addr::LOCALHOST, 53).into());
         }
-        let search = config.get_last_search_or_domain().filter_map(|domain| domain.parse().ok());
-        Self { servers, search: search.collect() }
+        // systemd-resolved writes `search .` for none, and every name would pass for a try of it.
+        let search = config.get_last_search_or_domain().filter(|domain| *domain != ".");
+        Self { servers, search: search.filter_map(|domain| domain.parse().ok()).collect() }
     }
 }
 
@@ -125,6 +126,11 @@ mod tests {
         let conf = ResolvConf::parse(b"search corp.test\nnonsense here\n");
         assert_eq!(conf.servers, ["127.0.0.1:53".parse().unwrap()]);
         assert_eq!(conf.search, ["corp.test".parse().unwrap()]);
+    }
+
+    #[test]
+    fn the_root_is_no_search_domain() {
+        assert_eq!(ResolvConf::parse(b"nameserver 127.0.0.53\nsearch .\n").search, []);
     }
 
     #[test]
