@@ -30,7 +30,8 @@ lives_in_a_slice_and_leaves_nothing() {
     policy_holds 192.0.2.10
     policy_holds api.test
 
-    matches "$(leftovers)" '192\.0\.2\.10'
+    # A container's set elements are in its own network namespace, and go with it.
+    [[ $1 == container ]] || matches "$(leftovers)" '192\.0\.2\.10'
     ctl stop "$SANDBOX"
     eventually prints_nothing leftovers
 }
