@@ -2,10 +2,13 @@
 
 use std::io::{self, Write};
 
-use agentbox_policies::{Destination, Mode, Moment, Policy};
+use agentbox_policies::{Destination, Mode, Moment, Network, Policy};
 use anyhow::Result;
 
-use crate::{policy_flags::PolicyFlags, terminal::say};
+use crate::{
+    policy_flags::{self, PolicyFlags},
+    terminal::say,
+};
 
 /// The exit status for a question that cannot be answered, as for bad usage.
 pub const BAD_INPUT: u8 = 2;
@@ -19,8 +22,9 @@ pub struct Args {
     destination: Destination,
 }
 
-pub fn main(Args { policy, destination }: &Args) -> Result<u8> {
-    let policy = Policy::from(&policy.network()?);
+pub async fn main(Args { policy, destination }: &Args) -> Result<u8> {
+    let network = policy.over(Network::default(), policy_flags::read)?;
+    let policy = Policy::from(&policy_flags::expand(&network, None, None).await?);
     let (status, answer) = match policy.decide(destination, Moment(0)) {
         Ok(rule) => (0, format!("allowed by the rule {rule}")),
         Err(refusal) => (1, format!("denied ({}): {refusal}", refusal.reason)),

@@ -5,7 +5,10 @@ use std::{env, io};
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{check, container, doctor, exec, native, learn, live, log, manual, presets, run, status, stop, terminal::say};
+use crate::{
+    check, config, container, doctor, exec, learn, live, log, manual, native, presets, run, status,
+    stop, terminal::say, trust,
+};
 
 /// An egress firewall for AI-agent sandboxes
 #[derive(Parser)]
@@ -19,10 +22,20 @@ struct Cli {
 enum Command {
     /// Run a command in a sandbox that reaches only what its policy allows
     Run(run::Args),
+    /// Open a shell in the sandbox that `run` would make
+    Shell(run::Args),
+    /// Write an Agentfile for a coding agent
+    Init(config::init::Args),
+    /// Report every problem in an Agentfile
+    Validate(config::validate::Args),
+    /// Show a file that a sandbox may have written, and confirm it for use
+    Trust(trust::Args),
     /// Run one more command in a running sandbox
     Exec(exec::Args),
     /// Show the running sandboxes (the default)
     Status(status::Args),
+    /// Let the host reach a port of a running container
+    Publish(container::publish::Args),
     /// End a sandbox
     Stop(stop::Args),
     /// Show what was denied
@@ -61,7 +74,12 @@ enum Command {
 pub async fn main() -> u8 {
     let command = match Cli::try_parse() {
         Ok(cli) => cli.command.unwrap_or(Command::Status(status::Args::default())),
-        Err(error) if error.use_stderr() && env::args_os().nth(1).is_some_and(|a| a == "run" || a == "exec") => {
+        Err(error)
+            if error.use_stderr()
+                && env::args_os()
+                    .nth(1)
+                    .is_some_and(|a| a == "run" || a == "shell" || a == "exec") =>
+        {
             // Any other status could be the workload's.
             let _ = error.print();
             return run::FAILURE;
@@ -69,14 +87,19 @@ pub async fn main() -> u8 {
         Err(error) => error.exit(),
     };
     match command {
-        Command::Run(args) => or_report(run::main(args).await, run::FAILURE),
+        Command::Run(args) => or_report(run::main(args, run::Program::Agent).await, run::FAILURE),
+        Command::Shell(args) => or_report(run::main(args, run::Program::Shell).await, run::FAILURE),
+        Command::Init(args) => conclude(config::init::main(&args)),
+        Command::Validate(args) => conclude(config::validate::main(args)),
+        Command::Trust(args) => conclude(trust::main(&args)),
         Command::Exec(args) => or_report(exec::main(args).await, run::FAILURE),
         Command::Enter(args) => or_report(native::enter::main(&args), run::FAILURE),
         Command::Seal(args) => or_report(native::sockets::seal(&args), run::FAILURE),
         Command::Doctor => or_report(doctor::main().await, 1),
         Command::Dial(args) => doctor::probe::dial(&args),
-        Command::Check(args) => or_report(check::main(&args), check::BAD_INPUT),
+        Command::Check(args) => or_report(check::main(&args).await, check::BAD_INPUT),
         Command::Status(args) => conclude(status::main(args).await),
+        Command::Publish(args) => conclude(container::publish::main(args).await),
         Command::Stop(args) => conclude(stop::main(args).await),
         Command::DenyLog(args) => conclude(log::main(args)),
         Command::Allow(change) => conclude(live::allow(change).await),

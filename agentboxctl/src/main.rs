@@ -2,6 +2,7 @@
 
 mod check;
 mod cli;
+mod config;
 mod container;
 mod daemon;
 mod doctor;
@@ -13,6 +14,7 @@ mod manual;
 mod native;
 mod policy_flags;
 mod presets;
+mod proxy;
 mod pump;
 mod relay;
 mod run;
@@ -21,6 +23,7 @@ mod status;
 mod stop;
 mod sys;
 mod terminal;
+mod trust;
 mod when;
 
 #[tokio::main(flavor = "current_thread")]

@@ -6,10 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use agentbox_policies::{MAX_FILE_BYTES, Network, Presets, Rule};
+use agentbox_policies::{MAX_FILE_BYTES, Network, Rule};
 use anyhow::{Context, Result};
 
-use crate::terminal::say;
+use crate::{config, presets, proxy, terminal::say};
 
 #[derive(clap::Args)]
 pub struct PolicyFlags {
@@ -19,31 +19,32 @@ pub struct PolicyFlags {
     /// Allow the hosts of a service, such as anthropic or github
     #[arg(long, value_name = "NAME")]
     preset: Vec<String>,
-    /// Start from this policy file
+    /// Start from this policy file, in place of an Agentfile's network section
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
 }
 
 impl PolicyFlags {
-    /// The file's policy with the flags added and the presets expanded.
-    pub fn network(&self) -> Result<Network> {
-        let mut network = match &self.policy {
-            Some(path) => parse(&read(path)?, path)?,
-            None => Network::default(),
-        };
+    /// Adds the flags to `base`, or to the policy file, which `read` reads. Deny rules always stay.
+    pub fn over(&self, base: Network, read: fn(&Path) -> Result<String>) -> Result<Network> {
+        let mut network = base;
+        if let Some(path) = &self.policy {
+            let file = parse(&read(path)?, path)?;
+            network = Network { deny: [network.deny, file.deny].concat(), ..file };
+        }
         network.allow.extend_from_slice(&self.allow);
         network.presets.extend_from_slice(&self.preset);
-        expand(&network)
+        Ok(network)
     }
 }
 
 /// Reads a policy file, or enough of an oversized one for the parser to refuse it.
 pub fn read(path: &Path) -> Result<String> {
-    let mut text = String::new();
+    let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text))
-        .with_context(|| format!("cannot read the policy file {}", path.display()))?;
-    Ok(text)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    config::decode(bytes, path)
 }
 
 pub fn parse(text: &str, path: &Path) -> Result<Network> {
@@ -51,12 +52,24 @@ pub fn parse(text: &str, path: &Path) -> Result<Network> {
 }
 
 /// Expands the presets of a policy that is about to be used, and warns of its wide rules.
-pub fn expand(network: &Network) -> Result<Network> {
-    network.allow.iter().for_each(warn);
-    Ok(network.expand(&Presets::builtin())?)
+pub async fn expand(
+    network: &Network,
+    image: Option<&str>,
+    workspace: Option<&Path>,
+) -> Result<Network> {
+    network.allow.iter().for_each(warn_if_shared);
+    let expanded = presets::expand_in(network, image, workspace).await?;
+    proxy::warn_if_allowed(&expanded);
+    Ok(expanded)
 }
 
+/// Warns of a rule that opens more than it seems to.
 pub fn warn(allowed: &Rule) {
+    warn_if_shared(allowed);
+    proxy::warn_if_allowed(&Network { allow: vec![allowed.clone()], ..Network::default() });
+}
+
+fn warn_if_shared(allowed: &Rule) {
     if let Some(warning) = allowed.warning() {
         say(format_args!("warning: {warning}"));
     }

@@ -9,6 +9,7 @@ fn agentboxctl(arguments: &str) -> (i32, String) {
     fs::write(folder.path().join("policy.yaml"), policy).unwrap();
     fs::write(folder.path().join("typo.yaml"), "network:\n  alow: []\n").unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_agentboxctl"));
+    command.env("XDG_CONFIG_HOME", folder.path()).env("XDG_STATE_HOME", folder.path());
     let output = command.args(arguments.split(' ')).current_dir(&folder).output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     (output.status.code().unwrap(), text)

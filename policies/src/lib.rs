@@ -29,12 +29,14 @@ mod ports;
 mod presets;
 mod refusal;
 mod rule;
+mod services;
 mod suffix;
 mod syntax;
 mod wording;
 
+pub use address::is_local_address;
 pub use destination::{Destination, Host};
-pub use file::{FileError, MAX_FILE_BYTES, MAX_RULES};
+pub use file::{Document, FILE_KEYS, FileError, MAX_FILE_BYTES, MAX_RULES, Node, Section};
 pub use moment::Moment;
 pub use name::{DomainName, NameError};
 pub use network::{Mode, Network};

@@ -51,8 +51,8 @@ fn errors_give_the_place_and_the_fix() {
         ("network:\n  mode: adit", "2:9", "did you mean \"audit\"?"),
         ("network:\n  allow:\n    - a.test\n    - https://b.test/", "4:7", "write \"b.test\""),
         ("network:\n  allow:\n    - '*.com'", "3:7", "write *.example.com"),
-        ("network:\n  allow:\n    - *.a.test", "3:8", "in quotes"),
-        ("network:\n  allow:\n    - [2001:db8::1]:443", "3:7", "in quotes"),
+        ("network:\n  allow:\n    - *.a.test", "3:7", "in quotes"),
+        ("network:\n  allow:\n    - [2001:db8::1]:443", "3:20", "in quotes"),
         ("network:\n  allow:\n    - host: 8080", "3:7", "no space after the colon"),
         ("network:\n  allow: [443]", "2:11", "the number 443"),
         ("network:\n  - a.test", "2:3", "under \"allow:\""),
@@ -60,7 +60,7 @@ fn errors_give_the_place_and_the_fix() {
         ("network:\n  allow: [a.test\n", "3:1", "invalid YAML"),
         ("```yaml\nnetwork:\n```", "1:1", "code fence"),
         ("n\0e\0t\0", "1:2", "UTF-8"),
-        ("network:\n---\nnetwork: {deny: a.test}", "1:1", "one YAML document"),
+        ("network:\n---\nnetwork: {deny: a.test}", "3:1", "one YAML document"),
     ] {
         let error = error(text);
         assert!(
@@ -90,7 +90,8 @@ fn aliases_and_nesting_cannot_multiply_the_work() {
     assert!(error(&(doubling + "network: *a59")).contains("merges more than"));
     assert!(error("network: &a {<<: *a}").contains("merges more than"));
     for opener in ["[", "{a: ", "[']',", "[ #]\n"] {
-        assert!(error(&format!("env: {}", opener.repeat(100_000))).contains("brackets"));
+        let error = error(&format!("env: {}", opener.replace('\n', "\n ").repeat(100_000)));
+        assert!(error.contains("brackets"), "{error}");
     }
     assert!(error("%TAG ! tag:a\n---\n").contains("%TAG"));
 }

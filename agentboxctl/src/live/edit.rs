@@ -47,7 +47,7 @@ async fn revise(draft: &Path, sandbox: &str, current: &str) -> Result<&'static s
     if text == current {
         return Ok("unchanged");
     }
-    let network = policy_flags::expand(&policy_flags::parse(&text, draft)?)?;
+    let network = policy_flags::expand(&policy_flags::parse(&text, draft)?, None, None).await?;
     // Anew, since editing can outlast a restart of the daemon.
     let daemon = daemon::connect().await?;
     daemon.set_policy(sandbox, &network.to_yaml()).await.map_err(daemon::explain)?;

@@ -11,7 +11,7 @@ use agentbox_policies::{Network, Presets, Rule};
 use anyhow::{Context, Result, ensure};
 
 use super::rewrite::{self, List};
-use crate::policy_flags;
+use crate::{policy_flags, trust};
 
 pub struct PolicyFile {
     path: PathBuf,
@@ -21,7 +21,15 @@ pub struct PolicyFile {
 }
 
 impl PolicyFile {
+    /// What is saved counts as the user's, so it must not build on what a sandbox wrote.
     pub fn open(path: PathBuf) -> Result<Self> {
+        if let Some(folder) = path.parent() {
+            trust::resolve(folder)?;
+        }
+        Self::open_with(path, trust::read)
+    }
+
+    fn open_with(path: PathBuf, read: fn(&Path) -> Result<String>) -> Result<Self> {
         let metadata = path.symlink_metadata().ok();
         // The file often lies in the workspace, where the sandbox can put a link in its place.
         ensure!(
@@ -29,7 +37,7 @@ impl PolicyFile {
             "{} is a link or no ordinary file; give --save the file itself",
             path.display()
         );
-        let text = if metadata.is_some() { policy_flags::read(&path)? } else { String::new() };
+        let text = if metadata.is_some() { read(&path)? } else { String::new() };
         policy_flags::parse(&text, &path)?;
         Ok(Self { path, text, metadata })
     }
@@ -54,7 +62,7 @@ impl PolicyFile {
     }
 
     pub fn presets_allow(&self, rule: &Rule) -> bool {
-        let known = Presets::builtin();
+        let known = crate::presets::known().unwrap_or_else(|_| Presets::builtin());
         let named = Network::from_yaml(&self.text, "").unwrap_or_default().presets;
         named.iter().filter_map(|name| known.get(name)).any(|preset| preset.allow.contains(rule))
     }
@@ -62,6 +70,7 @@ impl PolicyFile {
     pub fn store(&self) -> Result<()> {
         let path = self.path.display();
         self.replace().with_context(|| format!("the sandbox has changed, but {path} cannot be"))?;
+        trust::record(&self.path, &self.text)?;
         let _ = writeln!(io::stdout(), "saved in {path}");
         Ok(())
     }
@@ -89,12 +98,16 @@ mod tests {
 
     use super::*;
 
+    fn open(path: PathBuf) -> Result<PolicyFile> {
+        PolicyFile::open_with(path, policy_flags::read)
+    }
+
     #[test]
     fn a_file_is_made_if_missing_and_keeps_its_mode_if_not() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("Agentfile");
         let allow = |rule: &str| {
-            let mut file = PolicyFile::open(path.clone()).unwrap();
+            let mut file = open(path.clone()).unwrap();
             file.add(List::Allow, &rule.parse().unwrap()).unwrap();
             file.replace().unwrap();
         };
@@ -114,6 +127,6 @@ mod tests {
         fs::write(&empty, "").unwrap();
         symlink(&empty, &link).unwrap();
         fs::write(&faulty, "network: {alow: a.test}").unwrap();
-        assert!(PolicyFile::open(link).is_err() && PolicyFile::open(faulty).is_err());
+        assert!(open(link).is_err() && open(faulty).is_err());
     }
 }

@@ -18,6 +18,7 @@ use crate::{
     daemon,
     learn::remedy,
     log::{self, Filter, Log, show},
+    policy_flags,
     run::signals,
     terminal::{InputMode, say},
 };
@@ -135,6 +136,7 @@ fn present(entry: &Entry, offers: &mut Offers) -> io::Result<()> {
 }
 
 async fn accept(Offer { id, name, rule }: &Offer) -> Result<()> {
+    policy_flags::warn(rule);
     let daemon = daemon::connect().await?;
     daemon.allow(id.as_str(), &rule.to_string(), 0).await.map_err(daemon::explain)?;
     Ok(writeln!(io::stdout(), "{name}: {rule} is allowed")?)

@@ -17,7 +17,7 @@ use crate::sys;
 /// Starts the copy, and prints the name that it reports. Until then it shares our stderr.
 pub fn spawn() -> Result<u8> {
     let mut command = Command::new(env::current_exe()?);
-    command.args(["run", "--supervise"]).args(env::args_os().skip(2));
+    command.args(env::args_os().nth(1)).arg("--supervise").args(env::args_os().skip(2));
     command.stdin(Stdio::null()).stdout(Stdio::piped());
     sys::detach(&mut command);
     let mut holder = command.spawn().context("cannot start the process that holds the sandbox")?;

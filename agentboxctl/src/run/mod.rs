@@ -1,123 +1,140 @@
-//! `agentboxctl run`: one sandbox, from its making to its removal.
+//! `agentboxctl run` and `shell`: one sandbox, from its making to its removal.
 
+mod args;
+mod deadline;
+mod describe;
 mod detach;
+mod exposure;
+mod git;
+mod plan;
+mod protect;
+mod redact;
+mod sentry;
 pub mod signals;
 mod summary;
 mod workload;
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{
+    io::{self, Write},
+    time::{Duration, Instant},
+};
 
-use agentbox_api::{Backend, Error, Lease, Request, SandboxName};
+use agentbox_api::{Error, Lease, Request};
 use agentbox_policies::Mode;
 use anyhow::Result;
-pub use workload::{Mount, Resources, Seccomp, Workload, variable};
+pub use args::Args;
+pub use plan::Program;
+use plan::{Confinement, Plan};
+use tokio::sync::Notify;
+pub use workload::{Mount, Resources, Seccomp, Workload};
 
 use crate::{
+    config::folders,
     container::{self, Engine},
     daemon::{self, Daemon},
     live::origin::Origin,
-    native,
-    policy_flags::PolicyFlags,
-    relay,
+    native, proxy, relay,
     terminal::say,
+    trust::Window,
 };
 
 /// The exit status when agentbox itself fails.
 pub const FAILURE: u8 = 125;
 const REMOVE_TIMEOUT: Duration = Duration::from_secs(15);
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    policy: PolicyFlags,
-    /// Enforce nothing, and log what would have been denied
-    #[arg(long)]
-    audit: bool,
-    /// What to call the sandbox [default: a made-up name]
-    #[arg(long)]
-    name: Option<SandboxName>,
-    /// The folder that the command starts in and may write to
-    #[arg(short, long, value_name = "DIR", default_value = ".")]
-    workspace: PathBuf,
-    /// Set a variable inside; NAME alone passes yours on
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = workload::variable)]
-    env: Vec<(String, String)>,
-    /// Run in the background, and print the sandbox's name
-    #[arg(short, long)]
-    detach: bool,
-    /// Marks the background copy that --detach starts.
-    #[arg(long, hide = true)]
-    supervise: bool,
-    /// Run on the host's own programs, under bubblewrap (the default)
-    #[arg(long, conflicts_with = "image")]
-    native: bool,
-    #[command(flatten)]
-    native_options: native::Options,
-    #[command(flatten)]
-    container: container::Options,
-    /// The command and its arguments [default with --image: the image's]
-    #[arg(trailing_var_arg = true, required_unless_present = "image")]
-    command: Vec<OsString>,
-}
-
-pub async fn main(args: Args) -> Result<u8> {
-    if args.detach && !args.supervise {
+pub async fn main(args: Args, program: Program) -> Result<u8> {
+    if args.detach && !args.supervise && !args.dry_run {
         return detach::spawn();
     }
-    let mut network = args.policy.network()?;
-    if args.audit {
-        network.mode = Mode::Audit;
+    let began = Instant::now();
+    let debug = |step: &str| {
+        if args.debug {
+            say(format_args!("debug: {:4} ms  {step}", began.elapsed().as_millis()));
+        }
+    };
+    let plan = Plan::new(&args, program).await?;
+    let (network, workload) = (&plan.network, &plan.workload);
+    proxy::warn_of_passed(network, &workload.environment);
+    if args.dry_run {
+        let _ = writeln!(io::stdout(), "{}", describe::lines(&plan).join("\n"));
+        return Ok(0);
+    } else if args.debug {
+        describe::lines(&plan).iter().for_each(|line| debug(line));
     }
-    let workload = Workload {
-        command: args.command.clone(),
-        workspace: workload::workspace(&args.workspace)?,
-        environment: workload::environment(&args.env),
-        detached: args.supervise,
-        workspace_writable: true,
-        mounts: Vec::new(),
-        protected: Vec::new(),
-        redacted: Vec::new(),
-        home: None,
-        resources: Resources::default(),
-        tty: None,
-        seccomp: Seccomp::Allowlist,
-    };
-    let in_container = args.container.image.is_some();
-    let request = Request {
-        name: args.name.clone(),
-        policy: network.to_yaml(),
-        backend: if in_container { Backend::Container } else { Backend::Native },
-        engine_resolver: args.container.network.as_ref().map(|_| true),
-        memory: None,
-        cpus: None,
-        pids: None,
-    };
+    workload.home.as_deref().map(folders::create).transpose()?;
+    let mut sentry = plan.protection.prepare()?;
 
-    let engine = async { if in_container { Some(Engine::connect().await) } else { None } };
+    let request = plan.request(&args);
+    let engine = async {
+        let Confinement::Container(_) = plan.confinement else { return None };
+        Some(Engine::connect().await)
+    };
     let (created, engine) = tokio::join!(create(&request), engine);
     let (daemon, lease) = created?;
-    let _origin = args.policy.policy.as_deref().and_then(|file| Origin::record(&lease.id, file));
+    debug(&format!("armed {} ({}) in the cgroup {}", lease.name, lease.id, lease.cgroup));
+    let _origin = plan.policy_file.as_deref().and_then(|file| Origin::record(&lease.id, file));
     if network.mode == Mode::Audit {
         say("AUDIT MODE: the policy is NOT ENFORCED. All traffic passes, and is only logged.");
     }
 
     let relay = tokio::spawn(relay::serve(daemon.clone(), lease.id.clone()));
+    let mut window = None;
+    let run = async {
+        let engine = engine.transpose()?;
+        window = Some(Window::open(&daemon, &lease.id, &workload.writable()).await?);
+        debug("starting the command");
+        execute(&plan, engine.as_ref(), &daemon, &lease).await
+    };
+    let status = tokio::select! {
+        status = run => status,
+        never = sentry.patrol() => match never {},
+    };
+    debug("removing the sandbox");
+    let is_gone = remove(&daemon, &lease).await;
+    relay.abort();
+    sentry.finish();
+    if let Some(window) = window.filter(|_| is_gone)
+        && let Err(error) = window.close().await
+    {
+        say(format_args!("{error:#}"));
+    }
+    if summary::print(&lease, network.mode) {
+        proxy::explain_unused(network, &workload.environment);
+    }
+    status
+}
+
+/// Runs the workload to its end, or to its time limit.
+async fn execute(
+    plan: &Plan,
+    engine: Option<&Engine>,
+    daemon: &Daemon,
+    lease: &Lease,
+) -> Result<u8> {
+    let (workload, running) = (&plan.workload, Notify::new());
     let started = || {
+        running.notify_one();
         if workload.detached {
             detach::report_started(&lease.name);
         }
     };
-    let status = match engine {
-        None => native::run(&args.native_options, &workload, &daemon, &lease, started).await,
-        Some(Ok(engine)) => {
-            container::run(&engine, &args.container, &workload, &lease, started).await
+    let status = async {
+        match (&plan.confinement, engine) {
+            (Confinement::Container(options), Some(engine)) => {
+                container::run(engine, options, workload, lease, started).await
+            }
+            (Confinement::Native(options), _) => {
+                // This back end reports the start only of a detached workload.
+                running.notify_one();
+                native::run(options, workload, daemon, lease, started).await
+            }
+            (Confinement::Container(_), None) => unreachable!("a container's run has an engine"),
         }
-        Some(Err(error)) => Err(error),
     };
-    remove(&daemon, &lease).await;
-    relay.abort();
-    summary::print(&lease, network.mode);
-    status
+    match plan.deadline {
+        Some(deadline) => deadline.enforce(status, &running, remove(daemon, lease)).await,
+        None => status.await,
+    }
 }
 
 async fn create(request: &Request) -> Result<(Daemon, Lease)> {
@@ -126,8 +143,9 @@ async fn create(request: &Request) -> Result<(Daemon, Lease)> {
     Ok((daemon, lease))
 }
 
-/// A daemon that is absent or stuck removes the sandbox later, when it finds its holder gone.
-async fn remove(daemon: &Daemon, lease: &Lease) {
+/// Says whether the sandbox is gone. A daemon that is absent or stuck removes it later, when it
+/// finds its holder gone.
+async fn remove(daemon: &Daemon, lease: &Lease) -> bool {
     let id = lease.id.as_str();
     let removal = async {
         match daemon.remove(id).await {
@@ -135,7 +153,9 @@ async fn remove(daemon: &Daemon, lease: &Lease) {
             other => other,
         }
     };
-    if let Ok(Err(Error::Failed(problem))) = tokio::time::timeout(REMOVE_TIMEOUT, removal).await {
+    let outcome = tokio::time::timeout(REMOVE_TIMEOUT, removal).await;
+    if let Ok(Err(Error::Failed(problem))) = &outcome {
         say(problem);
     }
+    matches!(outcome, Ok(Ok(()) | Err(Error::NotFound(_))))
 }

@@ -1,6 +1,6 @@
 //! The signals that `run` passes on to its workload.
 
-use std::{io, thread};
+use std::{io, sync::OnceLock, thread};
 
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, c_int};
 use signal_hook::iterator::{SignalsInfo, exfiltrator::WithRawSiginfo};
@@ -10,6 +10,8 @@ use crate::sys;
 
 /// The signals that are meant for the workload and would otherwise end us.
 pub const FORWARDED: &[c_int] = &[SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+
+static CATCHER: OnceLock<mpsc::WeakSender<Caught>> = OnceLock::new();
 
 /// A signal that we received.
 pub struct Caught {
@@ -24,6 +26,7 @@ pub fn catch() -> io::Result<mpsc::Receiver<Caught>> {
     let wanted = FORWARDED.iter().filter(|&&number| number != SIGHUP || !under_nohup);
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted.chain(&[SIGWINCH]))?;
     let (sender, receiver) = mpsc::channel(16);
+    let _ = CATCHER.set(sender.downgrade());
     thread::Builder::new().spawn(move || {
         for info in &mut signals {
             let number = info.si_signo;
@@ -35,6 +38,13 @@ pub fn catch() -> io::Result<mpsc::Receiver<Caught>> {
         }
     })?;
     Ok(receiver)
+}
+
+/// Acts as if this signal had been caught. Unlike raising it, that cannot end us.
+pub fn pass_on(number: c_int) {
+    if let Some(catcher) = CATCHER.get().and_then(mpsc::WeakSender::upgrade) {
+        let _ = catcher.try_send(Caught { number, typed: false });
+    }
 }
 
 /// The exit status that stands for death by this signal.

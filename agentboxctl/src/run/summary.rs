@@ -10,7 +10,8 @@ use crate::{
 
 const MAX_ROWS: usize = 8;
 
-pub fn print(lease: &Lease, mode: Mode) {
+/// Says whether anything was denied or failed.
+pub fn print(lease: &Lease, mode: Mode) -> bool {
     let mut tally = Tally::default();
     let filter = Filter { sandbox: Some(lease.id.to_string()), ..Filter::default() };
     let read = Log::own(filter).read_new(|entry| {
@@ -22,13 +23,15 @@ pub fn print(lease: &Lease, mode: Mode) {
     if let Err(error) = read {
         say(format_args!("{error:#}"));
     }
-    lines(tally, lease.id.as_str()).iter().for_each(say);
+    let lines = lines(tally, lease.id.as_str());
+    lines.iter().for_each(say);
     if mode == Mode::Audit {
         say(format_args!(
             "AUDIT MODE: the policy was NOT ENFORCED. For one that fits this run: agentboxctl learn {}",
             lease.name
         ));
     }
+    !lines.is_empty()
 }
 
 fn lines(tally: Tally, sandbox: &str) -> Vec<String> {

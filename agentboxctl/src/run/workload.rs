@@ -40,6 +40,15 @@ pub struct Workload {
     pub seccomp: Seccomp,
 }
 
+impl Workload {
+    /// The host's paths that it can write to.
+    pub fn writable(&self) -> Vec<&Path> {
+        let workspace = self.workspace_writable.then_some(&self.workspace);
+        let mounts = self.mounts.iter().filter(|mount| !mount.read_only).map(|mount| &mount.source);
+        workspace.into_iter().chain(&self.home).chain(mounts).map(PathBuf::as_path).collect()
+    }
+}
+
 pub struct Mount {
     /// Absolute, and it exists.
     pub source: PathBuf,

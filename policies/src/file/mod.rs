@@ -1,17 +1,19 @@
-//! Policy files. This is the only module that knows which YAML library reads them.
+//! Policy files, and the YAML reading that they share with Agentfiles.
 
 mod limits;
-mod reader;
+mod node;
 mod schema;
-mod values;
+mod yaml;
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
 pub use limits::{MAX_FILE_BYTES, MAX_RULES};
+pub use node::{Document, Node, Section};
+pub use schema::FILE_KEYS;
 
-use crate::Network;
+use crate::{Network, Rule};
 
-/// A policy file that cannot be used. It prints as `origin:line:column: message`.
+/// A fault in a file. It prints as `origin:line:column: message`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FileError {
     /// The name of the file.
@@ -36,49 +38,39 @@ impl fmt::Display for FileError {
 impl std::error::Error for FileError {}
 
 pub(crate) fn read(text: &str, origin: &str) -> Result<Network, FileError> {
-    let error =
-        |(line, column), message| FileError { origin: origin.into(), line, column, message };
-    let text = text.trim_start_matches('\u{feff}');
-    limits::check(text).map_err(|(offset, message)| error(position(text, offset), message))?;
-
-    // Text pasted from a web page has no-break spaces, which YAML would take for letters.
-    let text = &text.replace('\u{a0}', " ");
-    let reader = reader::Reader::default();
-    schema::read(&reader, serde_yaml::Deserializer::from_str(text)).map_err(|cause| {
-        let (line, column) = cause.location().map_or((1, 1), |at| (at.line(), at.column()));
-        let message = reader.complaint().unwrap_or_else(|| {
-            let cause =
-                cause.to_string().replacen(&format!(" at line {line} column {column}"), "", 1);
-            explain(&cause, text.lines().nth(line - 1).unwrap_or_default())
-        });
-        error((line, column), message)
-    })
+    let document = Document::parse(text, origin)?;
+    let root = document.root();
+    let network = crate::services::read(root).unwrap_or_else(|| schema::file(root));
+    document.problems().into_iter().next().map_or(Ok(network), Err)
 }
 
 pub(crate) fn write(network: &Network) -> String {
-    serde_yaml::to_string(&BTreeMap::from([("network", network)]))
-        .expect("YAML can hold any list of strings")
+    let list = |key: &str, items: &[String]| {
+        let lines: String = items.iter().map(|item| format!("\n  - {}", scalar(item))).collect();
+        format!("  {key}:{}\n", if items.is_empty() { " []" } else { &lines })
+    };
+    let rules = |rules: &[Rule]| Vec::from_iter(rules.iter().map(Rule::to_string));
+    format!(
+        "network:\n{}{}{}  mode: {}\n",
+        list("presets", &network.presets),
+        list("allow", &rules(&network.allow)),
+        list("deny", &rules(&network.deny)),
+        network.mode
+    )
 }
 
-fn position(text: &str, offset: usize) -> (usize, usize) {
-    let before = &text[..offset];
-    let line = before.rsplit('\n').next().unwrap_or_default();
-    (before.matches('\n').count() + 1, line.chars().count() + 1)
-}
-
-/// Puts the usual mistakes in the user's terms, and makes the library's other messages safe.
-fn explain(cause: &str, line: &str) -> String {
-    if cause.contains("while scanning an alias") {
-        "YAML reads a leading star as an alias; put a wildcard in quotes, as in \"*.example.com\""
-            .into()
-    } else if cause.contains("more than one document") {
-        "a policy file holds one YAML document; remove the \"---\" line that starts another".into()
-    } else if line.starts_with("```") {
-        "this is a Markdown code fence; remove the lines that start with ```".into()
-    } else if line.trim_start_matches(' ').starts_with('\t') {
-        "YAML does not allow tabs for indentation; use spaces".into()
+/// Text as a YAML string, in quotes only if it needs them.
+pub(crate) fn scalar(text: &str) -> String {
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && !text.ends_with(':')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/*".contains(c))
+        && text.parse::<f64>().is_err()
+        && !["null", "true", "false"].contains(&&*text.to_ascii_lowercase());
+    if is_plain {
+        text.into()
+    } else if text.chars().all(|c| c.is_ascii_graphic() && c != '\'') {
+        format!("'{text}'")
     } else {
-        let cause: String = cause.chars().filter(|c| !c.is_control()).take(200).collect();
-        format!("invalid YAML: {cause}")
+        format!("\"{}\"", String::from_iter(text.chars().map(|c| format!("\\U{:08x}", c as u32))))
     }
 }

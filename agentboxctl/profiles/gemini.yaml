@@ -1,0 +1,29 @@
+# Gemini CLI in an agentbox sandbox. After an edit, check it with: agentboxctl validate
+agent:
+  command: [gemini]
+  # The sandbox takes the place of its permission prompts.
+  args: [--yolo, --skip-trust]
+
+  # The image is built on the first run, and again when the script changes or with --rebuild.
+  # Add your project's tools here. With --native, the host's own programs are used instead.
+  image: node:22-bookworm-slim
+  image_scope: shared
+  build_script: |
+    apt-get update
+    apt-get install -y --no-install-recommends ca-certificates curl git jq less procps ripgrep
+    npm install --global @google/gemini-cli
+
+  # Keeps the login and the history between runs, for this project alone.
+  persist_home: true
+  # Passed on if they are set. Otherwise, it asks you to log in.
+  env_passthrough: [GEMINI_API_KEY, GOOGLE_API_KEY, GOOGLE_CLOUD_PROJECT]
+  env:
+    # Log in by a pasted code, as there is no browser inside.
+    - {name: NO_BROWSER, value: "true"}
+
+network:
+  # `agentboxctl presets` lists more, such as github, npm and pypi.
+  presets: [google-ai]
+
+# Files of the workspace that should look empty inside:
+# redact: [.env, "*.pem"]

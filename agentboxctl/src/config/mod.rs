@@ -1,0 +1,123 @@
+//! Agentfiles and the user's defaults: finding them, reading them, and which one wins.
+
+pub mod folders;
+pub mod init;
+mod layer;
+mod settings;
+#[cfg(test)]
+mod tests;
+pub mod validate;
+pub mod values;
+
+use std::{
+    io,
+    path::{self, Path, PathBuf},
+};
+
+use agentbox_policies::{Document, Presets};
+use anyhow::{Context, Result, bail, ensure};
+use layer::Layer;
+pub use settings::Settings;
+
+use crate::terminal::printable;
+
+pub const AGENTFILE: &str = "Agentfile";
+const MAX_PROFILES: usize = 100;
+
+/// The text of a file that has an Agentfile's keys.
+pub struct Source {
+    /// As the user named it.
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    /// Where its relative paths start.
+    pub fn folder(&self) -> Result<PathBuf> {
+        Ok(path::absolute(&self.path)?.parent().context("an Agentfile cannot be /")?.into())
+    }
+}
+
+/// The user's defaults file, if there is one.
+pub fn defaults() -> Result<Option<PathBuf>> {
+    Ok(present(folders::config()?.join("defaults.yaml")))
+}
+
+/// The path, unless it is certain that nothing is there. A dangling link must not go unnoticed.
+pub fn present(path: PathBuf) -> Option<PathBuf> {
+    let is_absent = path.symlink_metadata().is_err_and(|e| e.kind() == io::ErrorKind::NotFound);
+    (!is_absent).then_some(path)
+}
+
+/// Which layers must find their paths and variables on this host.
+#[derive(Clone, Copy, PartialEq)]
+pub enum HostCheck {
+    Used,
+    All,
+}
+
+/// Lays the files over each other, later ones winning, and then their profiles of that name.
+/// The error lists every fault of every file and profile.
+pub fn merge(
+    sources: &[Source],
+    profile: Option<&str>,
+    presets: &Presets,
+    check: HostCheck,
+) -> Result<Settings> {
+    let folders = sources.iter().map(Source::folder).collect::<Result<Vec<_>>>()?;
+    let parse = |source: &Source| Document::parse(&source.text, &source.path.to_string_lossy());
+    let documents = Vec::from_iter(sources.iter().map(parse));
+
+    let mut settings = Settings::default();
+    let mut profiles = Vec::new();
+    for (document, folder) in documents.iter().zip(&folders) {
+        let Ok(document) = document else { continue };
+        let layer = Layer { folder, presets, is_profile: false, check_host: true };
+        let file = layer.section(document.root());
+        layer.apply(&file, &mut settings);
+        let named = file.get("profiles").entries("names, each with an Agentfile's keys below it");
+        if let Some((_, excess, _)) = named.get(MAX_PROFILES) {
+            excess.complain(format_args!("a file can have {MAX_PROFILES} profiles at most"));
+        }
+        let named = named.into_iter().take(MAX_PROFILES);
+        profiles.extend(named.map(|(name, _, node)| (name, node, layer)));
+    }
+    for &(name, node, layer) in &profiles {
+        let is_used = Some(name) == profile;
+        let check_host = is_used || check == HostCheck::All;
+        let layer = Layer { is_profile: true, check_host, ..layer };
+        let mut unused = Settings::default();
+        layer.apply(&layer.section(node), if is_used { &mut settings } else { &mut unused });
+    }
+    let names = Vec::from_iter(profiles.iter().map(|(name, ..)| printable(name).into_owned()));
+    let is_known = profile.is_none_or(|wanted| profiles.iter().any(|(name, ..)| *name == wanted));
+
+    let problems = documents.into_iter().flat_map(|document| match document {
+        Ok(document) => document.problems(),
+        Err(problem) => vec![problem],
+    });
+    let problems = Vec::from_iter(problems.map(|problem| problem.to_string()));
+    match &problems[..] {
+        [] => {}
+        [only] => bail!("{only}"),
+        _ => bail!("{} problems:\n{}", problems.len(), problems.join("\n")),
+    }
+    let known = if names.is_empty() { "none".into() } else { names.join(", ") };
+    let profile = profile.unwrap_or_default();
+    ensure!(is_known, "there is no {profile:?} under \"profiles:\", which has: {known}");
+    Ok(settings)
+}
+
+/// Turns a file's bytes into text. One that is too long stays so, for the parser to refuse.
+pub fn decode(bytes: Vec<u8>, path: &Path) -> Result<String> {
+    let is_cut = bytes.len() > agentbox_policies::MAX_FILE_BYTES;
+    String::from_utf8(bytes).or_else(|error| {
+        if is_cut {
+            return Ok(String::from_utf8_lossy(error.as_bytes()).into());
+        }
+        let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
+        let line = valid.matches('\n').count() + 1;
+        let column = valid.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
+        bail!("{}:{line}:{column}: this is not UTF-8; save the file as UTF-8", path.display())
+    })
+}

@@ -1,0 +1,35 @@
+//! `agentboxctl validate`.
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use anyhow::Result;
+
+use super::{AGENTFILE, HostCheck, Source};
+use crate::{policy_flags, presets};
+
+const SCHEMA: &str = include_str!("../../agentfile.schema.json");
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file to check
+    #[arg(short, long, value_name = "FILE", default_value = AGENTFILE)]
+    config: PathBuf,
+    /// Print the JSON Schema of Agentfiles instead
+    #[arg(long, conflicts_with = "config")]
+    schema: bool,
+}
+
+pub fn main(args: Args) -> Result<()> {
+    if args.schema {
+        return Ok(io::stdout().write_all(SCHEMA.as_bytes())?);
+    }
+    let paths = super::defaults()?.into_iter().chain([args.config.clone()]);
+    let sources = paths.map(|path| Ok(Source { text: policy_flags::read(&path)?, path }));
+    let sources = sources.collect::<Result<Vec<_>>>()?;
+    let settings = super::merge(&sources, None, &presets::known()?, HostCheck::All)?;
+    settings.network.allow.iter().for_each(policy_flags::warn);
+    Ok(writeln!(io::stdout(), "{} is valid", args.config.display())?)
+}

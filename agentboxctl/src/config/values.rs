@@ -1,0 +1,129 @@
+//! The values that flags and files spell alike.
+
+use std::{
+    env,
+    path::{Component, Path, PathBuf},
+    time::Duration,
+};
+
+use globset::{GlobBuilder, GlobMatcher};
+
+use crate::when;
+
+/// The least that Docker accepts.
+const MIN_MEMORY: f64 = (6 << 20) as f64;
+/// The kernel's ceiling for `pids.max`.
+const MAX_PIDS: u64 = 1 << 22;
+
+/// Reads `512m`, `1.5G` or `2GiB`. Every unit is a power of 1024, as it is for Docker.
+pub fn memory(text: &str) -> Result<u64, String> {
+    let lower = text.to_ascii_lowercase();
+    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+    let unit = unit.strip_suffix('b').unwrap_or(unit);
+    let power = ["", "k", "m", "g", "t"].iter().position(|u| *u == unit.trim_end_matches('i'));
+    let bytes = power.zip(number.trim().parse::<f64>().ok());
+    match bytes.map(|(power, number)| number * 1024f64.powi(power as i32)) {
+        Some(bytes) if (MIN_MEMORY..i64::MAX as f64).contains(&bytes) => Ok(bytes as u64),
+        _ => Err(format!("{text:?} is not a size of 6m or more; write 512m or 4g")),
+    }
+}
+
+pub fn cpus(text: &str) -> Result<f64, String> {
+    let cpus = text.parse().ok().filter(|cpus| (0.01..=65536.0).contains(cpus));
+    cpus.ok_or_else(|| format!("{text:?} is not a number of processors; write 2 or 0.5"))
+}
+
+pub fn pids(text: &str) -> Result<u64, String> {
+    let pids = text.parse().ok().filter(|pids| (1..=MAX_PIDS).contains(pids));
+    pids.ok_or_else(|| format!("{text:?} is not a number of processes from 1 to {MAX_PIDS}"))
+}
+
+pub fn timeout(text: &str) -> Result<Duration, String> {
+    let timeout = Some(when::duration(text)?).filter(|timeout| !timeout.is_zero());
+    timeout.ok_or("a time limit must be more than zero; for none, leave it out".into())
+}
+
+pub fn variable_name(text: &str) -> Result<String, String> {
+    let is_valid = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && !text.starts_with(|c: char| c.is_ascii_digit());
+    is_valid.then(|| text.into()).ok_or_else(|| {
+        format!("{text:?} is not a variable's name; use letters, digits and _, as in LOG_LEVEL")
+    })
+}
+
+/// A glob whose `*` stops at a slash, and whose `**` does not.
+pub fn glob(text: &str) -> Result<GlobMatcher, String> {
+    let glob = GlobBuilder::new(text).literal_separator(true).build();
+    let glob = glob.map_err(|error| format!("{text:?} is not a glob: {}", error.kind()))?;
+    // Compiling a lone glob panics where the expression is too large, and a set does not.
+    globset::GlobSet::new([&glob]).map_err(|_| "this glob is too complex; split it up")?;
+    Ok(glob.compile_matcher())
+}
+
+/// A glob of paths in the workspace.
+pub fn workspace_glob(text: &str) -> Result<GlobMatcher, String> {
+    let relative = text.trim_start_matches("./").trim_end_matches('/');
+    if relative.starts_with('/') || relative.starts_with("~/") || has_parent(Path::new(relative)) {
+        return Err(format!("{text:?} is not relative to the workspace; write .env or keys/*.pem"));
+    }
+    glob(relative)
+}
+
+/// A path on the host. A relative one starts at `folder`.
+pub fn host_path(text: &str, folder: &Path) -> Result<PathBuf, String> {
+    match below_home(text) {
+        Some(rest) => Ok(env::home_dir().ok_or("HOME is not set; write the full path")?.join(rest)),
+        None if text.starts_with(['$', '~']) => {
+            Err(format!("{text:?} is not expanded, as only ~ and $HOME are; write the full path"))
+        }
+        None => Ok(folder.join(text)),
+    }
+}
+
+/// A path in the sandbox, in which `~` stays for the home there.
+pub fn inner_path(text: &str) -> Result<PathBuf, String> {
+    let path = below_home(text).map_or(text.into(), |rest| Path::new("~").join(rest));
+    if !(path.is_absolute() || path.starts_with("~"))
+        || path.parent().is_none()
+        || has_parent(&path)
+    {
+        return Err(format!("{text:?} is not a full path below /; write /data or ~/.config/tool"));
+    }
+    Ok(path.components().collect())
+}
+
+pub fn has_parent(path: &Path) -> bool {
+    path.components().any(|part| part == Component::ParentDir)
+}
+
+fn below_home(text: &str) -> Option<&str> {
+    let rest = ["~", "$HOME", "${HOME}"].iter().find_map(|home| text.strip_prefix(home))?;
+    (rest.is_empty() || rest.starts_with('/')).then(|| rest.trim_start_matches('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_in_every_spelling() {
+        for text in ["1536m", "1.5G", "1.5 GiB", "1536Mi", "1572864kb", "1610612736"] {
+            assert_eq!(memory(text), Ok(1536 << 20), "{text}");
+        }
+        for text in ["", "512", "-1g", "1,5g", "lots", "inf", "4x", "99999999t"] {
+            assert!(memory(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_home_is_the_hosts_in_a_source_and_the_sandboxs_in_a_target() {
+        let home = env::home_dir().unwrap();
+        for text in ["~/.tool", "$HOME/.tool", "${HOME}//.tool/"] {
+            assert_eq!(host_path(text, Path::new("/p")), Ok(home.join(".tool")));
+            assert_eq!(inner_path(text), Ok("~/.tool".into()));
+        }
+        assert_eq!(host_path("data", Path::new("/p")), Ok("/p/data".into()));
+        assert!(host_path("$HOMELY", Path::new("/p")).is_err());
+        assert!(["data", "/", "/a/../etc"].iter().all(|text| inner_path(text).is_err()));
+    }
+}

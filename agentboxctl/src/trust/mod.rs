@@ -1,0 +1,186 @@
+//! Keeps what a sandbox wrote from configuring a later one, until the user has confirmed it.
+
+mod ledger;
+mod route;
+mod window;
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Read, Write},
+    os::unix::{ffi::OsStrExt, fs::FileTypeExt},
+    path::{Path, PathBuf},
+};
+
+use agentbox_policies::MAX_FILE_BYTES;
+use anyhow::{Context, Result, ensure};
+use ledger::Ledger;
+pub use ledger::digest;
+pub use route::Route;
+use rustix::{
+    fs::{CWD, Mode, OFlags, ResolveFlags, openat2},
+    stdio::stdin,
+    termios::{QueueSelector, tcflush},
+};
+pub use window::Window;
+
+use crate::{config, terminal::printable};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An Agentfile, a policy file, a seccomp profile, or a path that one of them names
+    #[arg(default_value = config::AGENTFILE)]
+    file: PathBuf,
+    /// Do not ask, even on a terminal
+    #[arg(short, long)]
+    yes: bool,
+}
+
+/// A file or a link, as it was when it was read.
+struct Item {
+    path: PathBuf,
+    content: Vec<u8>,
+    is_link: bool,
+}
+
+/// `agentboxctl trust`.
+pub fn main(Args { file, yes }: &Args) -> Result<()> {
+    let route = route(file)?;
+    let mut items = links(&route);
+    if route.end.is_file() {
+        let content = read_file(&route.end).with_context(|| unreadable(file))?;
+        items.push(Item { path: route.end, content, is_link: false });
+    }
+    ensure!(!items.is_empty(), "{} is neither a file nor a link", file.display());
+    show(&items, &mut io::stdout())?;
+    ensure!(*yes || !can_ask() || ask()?, "nothing was confirmed");
+    confirm(&items)?;
+    Ok(writeln!(io::stdout(), "confirmed {}", file.display())?)
+}
+
+/// Reads a file that configures a sandbox, provided that it and the links to it are the user's.
+pub fn read(path: &Path) -> Result<String> {
+    let route = route(path)?;
+    let mut items = links(&route);
+    let content = if route.end.starts_with("/proc") {
+        File::open(&route.end).and_then(bounded).with_context(|| unreadable(path))?
+    } else {
+        let content = read_file(&route.end).with_context(|| unreadable(path))?;
+        items.push(Item { path: route.end, content: content.clone(), is_link: false });
+        content
+    };
+    require(path, items)?;
+    config::decode(content, path)
+}
+
+/// Where a path leads, provided that the links on the way are the user's.
+pub fn resolve(path: &Path) -> Result<PathBuf> {
+    let route = route(path)?;
+    require(path, links(&route))?;
+    Ok(route.end)
+}
+
+/// Notes that we have just written this file for the user.
+pub fn record(path: &Path, text: &str) -> Result<()> {
+    // The last step is not followed: a sandbox may have put a link there since.
+    let folder = route(path.parent().unwrap_or(path))?.end;
+    let path = folder.join(path.file_name().unwrap_or_default());
+    confirm(&[Item { path, content: text.into(), is_link: false }])
+}
+
+fn require(named: &Path, mut items: Vec<Item>) -> Result<()> {
+    if !items.is_empty() {
+        Ledger::update(|ledger| items.retain(|item| !ledger.admit(&item.path, &item.recorded())))?;
+    }
+    let Some(first) = items.first() else { return Ok(()) };
+    let problem = format!(
+        "{} was made, changed or moved while a sandbox could write there",
+        printable(&first.path.to_string_lossy())
+    );
+    if can_ask() {
+        writeln!(io::stderr(), "agentbox: {problem}:")?;
+        show(&items, &mut io::stderr())?;
+        if ask()? {
+            return confirm(&items);
+        }
+    }
+    let word = printable(&named.to_string_lossy()).replace('\'', r"'\''");
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    let word = if is_plain { word } else { format!("'{word}'") };
+    anyhow::bail!("{problem}, so it is not used; to see and confirm it: agentboxctl trust {word}")
+}
+
+impl Item {
+    /// Tells a link from a file that holds the same bytes.
+    fn recorded(&self) -> Vec<u8> {
+        [&[self.is_link.into()], &self.content[..]].concat()
+    }
+}
+
+fn confirm(items: &[Item]) -> Result<()> {
+    Ledger::update(|ledger| items.iter().for_each(|i| ledger.confirm(&i.path, &i.recorded())))
+}
+
+fn route(path: &Path) -> Result<Route> {
+    Route::of(path).with_context(|| unreadable(path))
+}
+
+fn unreadable(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
+/// The links that a sandbox could have made.
+fn links(route: &Route) -> Vec<Item> {
+    let item = |(path, target): &(PathBuf, PathBuf)| Item {
+        path: path.clone(),
+        content: target.as_os_str().as_bytes().into(),
+        is_link: true,
+    };
+    route.links.iter().filter(|(path, _)| !path.starts_with("/proc")).map(item).collect()
+}
+
+/// Reads the start of a file whose path is free of links, even if a sandbox is racing to put a
+/// link or a pipe in its place.
+pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?);
+    if file.metadata()?.file_type().is_fifo() {
+        return Err(io::Error::other("it is a named pipe, not a file"));
+    }
+    bounded(file)
+}
+
+fn bounded(file: File) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut content)?;
+    Ok(content)
+}
+
+fn show(items: &[Item], output: &mut impl Write) -> io::Result<()> {
+    for item in items {
+        let (path, text) = (item.path.to_string_lossy(), String::from_utf8_lossy(&item.content));
+        if item.is_link {
+            writeln!(output, "{} is a link to {}", printable(&path), printable(&text))?;
+            continue;
+        }
+        // The count gives away a file that scrolls its first lines out of sight.
+        let lines = Vec::from_iter(text.lines());
+        for (number, line) in (1..).zip(&lines) {
+            writeln!(output, "{number:4} | {}", printable(line))?;
+        }
+        writeln!(output, "{} has these {} lines", printable(&path), lines.len())?;
+    }
+    Ok(())
+}
+
+fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+fn ask() -> io::Result<bool> {
+    // An earlier sandbox may have left the terminal's answers to its queries in the input.
+    tcflush(stdin(), QueueSelector::IFlush)?;
+    write!(io::stderr(), "Use it from now on? [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(&*answer.trim().to_ascii_lowercase(), "y" | "yes"))
+}
