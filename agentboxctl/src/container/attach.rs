@@ -7,93 +7,82 @@ use std::{
     io::{self, BufRead, BufReader, Read, Write},
     net::Shutdown,
     os::{fd::BorrowedFd, unix::net::UnixStream},
-    sync::{Arc, Mutex},
+    sync::Arc,
     thread,
-    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::stdio::{stderr, stdin, stdout};
-use tokio::{sync::Notify, task::spawn_blocking};
+use tokio::{
+    sync::{Notify, watch},
+    task::spawn_blocking,
+};
 
+use super::Engine;
 use crate::pump;
 
 /// The engine's own, Ctrl-P Ctrl-Q, would hold back every Ctrl-P. It cannot be turned off.
-const DETACH_KEYS: &str = "ctrl-%5E,ctrl-%5C,ctrl-%5E,ctrl-%40,ctrl-%5E";
-const REATTACH_INTERVAL: Duration = Duration::from_millis(20);
+pub const DETACH_KEYS: &str = "ctrl-^,ctrl-\\,ctrl-^,ctrl-@,ctrl-^";
 
-/// Carries the streams, through restarts of the container.
-pub struct Attachment(Arc<Shared>);
-
-#[derive(Default)]
-struct Shared {
-    /// Held while a connection that has carried output may bring more.
-    draining: Mutex<()>,
-    reader_gone: Notify,
+/// Carries the streams until the engine closes the connection.
+pub struct Attachment {
+    reader_gone: Arc<Notify>,
+    /// Its sender is dropped after the last of the output.
+    draining: watch::Receiver<()>,
 }
 
 impl Attachment {
-    /// Attaches to a container that has not started, so that no output is missed.
-    pub async fn open(socket: &str, container: &str, tty: bool) -> Result<Self> {
-        let (socket, container) = (socket.to_owned(), container.to_owned());
-        let shared = Arc::new(Shared::default());
-        let attachment = Self(shared.clone());
-        let (opened, result) = tokio::sync::oneshot::channel();
+    /// No output is missed if the container has not started yet.
+    pub async fn to_container(engine: &Engine, name: &str, tty: bool) -> Result<Self> {
+        let keys: String = DETACH_KEYS.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        let query = format!("stream=1&stdin=1&stdout=1&stderr=1&detachKeys={keys}");
+        let path = format!("/containers/{name}/attach?{query}");
+        Self::open(engine, &path, "", tty).await.context("cannot attach to the container")
+    }
+
+    /// Also starts the command.
+    pub async fn to_exec(engine: &Engine, exec: &str, tty: bool) -> Result<Self> {
+        let (path, body) = (format!("/exec/{exec}/start"), format!(r#"{{"Tty":{tty}}}"#));
+        Self::open(engine, &path, &body, tty).await.context("cannot start the command")
+    }
+
+    async fn open(engine: &Engine, path: &str, body: &str, tty: bool) -> Result<Self> {
+        let socket = engine.socket().to_owned();
+        let request = format!(
+            "POST {path} HTTP/1.1\r\nHost: engine\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\
+             Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
+        let mut connection = spawn_blocking(move || connect(&socket, &request)).await??;
+        let (busy, draining) = watch::channel(());
+        let reader_gone = Arc::new(Notify::new());
+        let attachment = Self { reader_gone: reader_gone.clone(), draining };
         thread::spawn(move || {
-            let draining = shared.draining.lock();
-            match connect(&socket, &container) {
-                Ok(connection) => {
-                    let _ = opened.send(Ok(()));
-                    shared.drain(connection, tty);
+            let _ = split_output(&mut connection, tty, |stream, bytes| {
+                if pump::write_all(stream, bytes).is_err() {
+                    reader_gone.notify_one();
                 }
-                Err(error) => return drop(opened.send(Err(error))),
-            }
-            drop(draining);
-            // A restart looks like the end until the container fails to be removed.
-            while Arc::strong_count(&shared) > 1 {
-                if let Ok(mut connection) = connect(&socket, &container)
-                    && connection.fill_buf().is_ok_and(|output| !output.is_empty())
-                {
-                    let _draining = shared.draining.lock();
-                    shared.drain(connection, tty);
-                } else {
-                    thread::sleep(REATTACH_INTERVAL);
-                }
-            }
+            });
+            let _ = connection.get_ref().shutdown(Shutdown::Both);
+            drop(busy);
         });
-        result.await?.context("cannot attach to the container")?;
         Ok(attachment)
     }
 
     /// Resolves when output could not be written, which a local process would learn by SIGPIPE.
     pub async fn reader_gone(&self) {
-        self.0.reader_gone.notified().await;
+        self.reader_gone.notified().await;
     }
 
-    /// Waits until the last of the output has been passed on.
-    pub async fn finish(self) {
-        let _ = spawn_blocking(move || drop(self.0.draining.lock())).await;
-    }
-}
-
-impl Shared {
-    fn drain(&self, mut connection: BufReader<UnixStream>, tty: bool) {
-        let _ = split_output(&mut connection, tty, |stream, bytes| {
-            if pump::write_all(stream, bytes).is_err() {
-                self.reader_gone.notify_one();
-            }
-        });
+    /// Resolves once the last of the output has been passed on.
+    pub async fn closed(&self) {
+        let _ = self.draining.clone().changed().await;
     }
 }
 
 /// Opens a connection and starts feeding it our stdin, which ends when the engine closes it.
-fn connect(socket: &str, container: &str) -> Result<BufReader<UnixStream>> {
+fn connect(socket: &str, request: &str) -> Result<BufReader<UnixStream>> {
     let mut input = UnixStream::connect(socket)?;
-    let request = format!(
-        "POST /containers/{container}/attach?stream=1&stdin=1&stdout=1&stderr=1\
-         &detachKeys={DETACH_KEYS} HTTP/1.1\r\n\
-         Host: engine\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n\r\n"
-    );
     input.write_all(request.as_bytes())?;
     let mut output = BufReader::with_capacity(pump::CHUNK, input.try_clone()?);
     read_response(&mut output)?;

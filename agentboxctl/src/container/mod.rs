@@ -2,29 +2,36 @@
 
 mod attach;
 mod engine;
+mod exec;
+mod image;
+mod life;
+mod mounts;
 mod options;
+pub mod publish;
 pub mod reaper;
 mod spec;
+mod supervise;
 
 use std::{
+    ffi::OsStr,
     io::{self, IsTerminal},
-    pin::pin,
 };
 
-use agentbox_api::Lease;
+use agentbox_api::{Lease, SandboxId};
 use anyhow::{Context, Result};
-use attach::Attachment;
 pub use engine::Engine;
-use futures_util::future::OptionFuture;
+pub use exec::exec;
 pub use options::{ImageScope, Options, PortMapping};
+use publish::Listeners;
 use reaper::Reaper;
 
 use crate::{
-    run::{Workload, signals},
-    terminal::InputMode,
+    daemon,
+    run::Workload,
+    terminal::{InputMode, say},
 };
 
-/// Runs the workload until its container has been removed, and returns its exit status.
+/// Runs the workload to its end, and returns its exit status.
 pub async fn run(
     engine: &Engine,
     options: &Options,
@@ -32,57 +39,43 @@ pub async fn run(
     lease: &Lease,
     started: impl FnOnce(),
 ) -> Result<u8> {
-    let name = format!("agentbox-{}", lease.id);
-    let tty = io::stdin().is_terminal() && io::stdout().is_terminal();
+    let name = container_name(&lease.id);
+    let tty = workload.tty.unwrap_or(io::stdin().is_terminal() && io::stdout().is_terminal());
+    for &mapping in &options.publish {
+        let listeners = Listeners::bind(mapping)?;
+        listeners.hand_over(&daemon::connect().await?, &lease.id).await?;
+        if mapping.host == 0 {
+            say(listeners);
+        }
+    }
     let spec = spec::build(engine, options, workload, lease, tty).await?;
-    let reaper = Reaper::spawn(&name)?;
+    let keep = options.keep == Some(true);
+    let reaper = if keep { None } else { Some(Reaper::spawn(&name)?) };
     let status = async {
-        engine.create(&name, spec).await?;
-        supervise(engine, &name, tty, workload.detached, started).await
+        engine.create(&name, spec.body).await?;
+        supervise::supervise(engine, &name, tty, workload.detached, started).await
     };
     let status = status.await;
-    if status.is_err() {
-        let _ = engine.remove(&name).await;
+    // After a failure the reaper stays, and tries again when we have ended.
+    if let Some(reaper) = reaper
+        && engine.remove(&name).await.is_ok()
+    {
+        reaper.dismiss();
     }
-    reaper.dismiss();
     status
 }
 
-async fn supervise(
-    engine: &Engine,
-    name: &str,
-    tty: bool,
-    detached: bool,
-    started: impl FnOnce(),
-) -> Result<u8> {
-    // Asked for first, because the engine forgets the status when it removes the container.
-    let mut removal = pin!(tokio::spawn(engine.removal(name)));
-    let attachment =
-        if detached { None } else { Some(Attachment::open(engine.socket(), name, tty).await?) };
-    let mut signals = signals::catch()?;
-    let _raw = tty.then(InputMode::raw).transpose().context("cannot set up the terminal")?;
-    engine.start(name).await?;
-    started();
-    if tty {
-        engine.resize(name).await;
-    }
+fn container_name(sandbox: &SandboxId) -> String {
+    format!("agentbox-{sandbox}")
+}
 
-    let status = loop {
-        tokio::select! {
-            status = &mut removal => break status??,
-            Some(caught) = signals.recv() => match caught.number {
-                libc::SIGWINCH if tty => engine.resize(name).await,
-                libc::SIGWINCH => {}
-                number => engine.signal(name, number).await,
-            },
-            Some(()) = OptionFuture::from(attachment.as_ref().map(Attachment::reader_gone)) => {
-                engine.signal(name, libc::SIGPIPE).await;
-            }
-        }
-    };
-    drop(signals);
-    if let Some(attachment) = attachment {
-        attachment.finish().await;
-    }
-    Ok(status)
+/// The container's terminal does the echoing and the line editing, so ours must not.
+fn raw_mode(tty: bool) -> Result<Option<InputMode>> {
+    let raw = (tty && io::stdin().is_terminal()).then(InputMode::raw);
+    raw.transpose().context("cannot set up the terminal")
+}
+
+fn utf8(text: &OsStr) -> Result<String> {
+    let advice = || format!("{text:?} is not UTF-8, which a container engine needs; use --native");
+    text.to_str().map(Into::into).with_context(advice)
 }

@@ -1,6 +1,10 @@
 //! What only a container can be asked for, by a flag or by the Agentfile.
 
-use std::{net::IpAddr, path::PathBuf, str::FromStr};
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use anyhow::{Result, ensure};
 
@@ -47,6 +51,15 @@ pub struct Options {
 }
 
 impl Options {
+    /// Whether the image is one of ours, with the user `agent`.
+    pub(super) fn builds(&self) -> bool {
+        self.build_script.is_some() || self.image.is_none()
+    }
+
+    pub(super) fn workspace(&self) -> &Path {
+        self.mount_point.as_deref().unwrap_or(Path::new("/workspace"))
+    }
+
     /// For a native run: refuses the flags that would be ignored.
     pub fn check_native(&self) -> Result<()> {
         let flags = [

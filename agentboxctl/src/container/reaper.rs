@@ -1,5 +1,4 @@
-//! A process that removes the container if we are killed. The daemon can only kill what runs, and
-//! the engine never removes a container that did not start.
+//! A process that removes the container if we are killed. The daemon can only kill what runs.
 
 use std::{
     env, io,

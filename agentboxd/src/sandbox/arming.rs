@@ -1,14 +1,15 @@
 //! Arming a network namespace for a sandbox: the second wall, DNS, and a container's `host:` ports.
 
 use std::{
-    io,
+    fs, io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener},
     os::fd::OwnedFd,
+    path::PathBuf,
     sync::Arc,
 };
 
 use agentbox_policies::{Policy, Protocol, Span};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::{Sandbox, State, record::Container};
@@ -54,12 +55,13 @@ impl Sandbox {
         Ok(())
     }
 
-    /// A container has come to the gate, at its first start or a later one.
+    /// A container has come to the gate, at its first start or a later one, or with `exec`.
     pub(super) async fn arm_container(self: &Arc<Self>, workload: Process) -> Result<()> {
         let earlier = self.state.lock().record.container.clone();
-        let running = earlier.as_ref().is_some_and(|earlier| earlier.workload.is_alive());
-        if running && self.namespace().is_some() {
-            bail!("the container is already running");
+        let running = earlier.as_ref().and_then(|earlier| network_of(earlier.workload).ok());
+        if let Some(armed) = running.filter(|_| self.namespace().is_some()) {
+            ensure!(network_of(workload)? == armed, "the sandbox already has a running container");
+            return Ok(());
         }
         let (namespace, addresses) = self.enter(workload).await?;
         let container = match earlier {
@@ -129,6 +131,11 @@ impl Sandbox {
         }
         Ok(())
     }
+}
+
+/// What identifies a live process's network namespace.
+fn network_of(process: Process) -> io::Result<PathBuf> {
+    process.open(|pid| fs::read_link(format!("/proc/{pid}/ns/net")))
 }
 
 /// Why a container cannot have these `host:` rules, if it cannot.

@@ -8,7 +8,10 @@ use std::{
     time::Duration,
 };
 
-use agentbox_api::{Backend, SandboxId, paths::STATE_DIR};
+use agentbox_api::{
+    Backend, SandboxId,
+    paths::{EMPTY_DIR, EMPTY_FILE, STATE_DIR},
+};
 use anyhow::{Context, Result, bail};
 use tokio::net::{UnixListener, UnixStream};
 
@@ -22,7 +25,12 @@ pub fn program() -> PathBuf {
     Path::new(STATE_DIR).join("gate")
 }
 
+/// Puts in place what containers mount: the gate, and the masks for redacted paths.
 pub fn install() -> Result<()> {
+    files::make_dir(Path::new(EMPTY_DIR), 0o755)?;
+    if !Path::new(EMPTY_FILE).exists() {
+        files::replace(Path::new(EMPTY_FILE), b"", 0o444)?;
+    }
     // A stopped container's mount would not survive a needless replacement.
     if fs::read(program()).is_ok_and(|installed| installed == PROGRAM) {
         return Ok(());

@@ -1,0 +1,92 @@
+//! Whether an engine's containers would be under this kernel's hooks. This only gives the reason
+//! early: a container that is not in its sandbox's cgroup never passes the gate.
+
+use bollard::models::{SystemInfo, SystemInfoCgroupDriverEnum as CgroupDriver};
+
+use crate::run::Resources;
+
+/// Those whose containers are plain processes of the host's kernel.
+const RUNTIMES: [&str; 4] = ["runc", "crun", "youki", "nvidia-container-runtime"];
+
+/// What is wrong with the engine and what to do, as the rest of a sentence about it.
+pub fn objection(info: &SystemInfo, our_kernel: &str) -> Option<String> {
+    let has = |option| info.security_options.iter().flatten().any(|name| name == option);
+    let kernel = info.kernel_version.as_deref().unwrap_or(our_kernel);
+    let runtime = default_runtime(info);
+    Some(if info.operating_system.as_ref().is_some_and(|name| name.contains("Docker Desktop")) {
+        "is Docker Desktop, whose containers run in a virtual machine; use Docker Engine".into()
+    } else if kernel != our_kernel {
+        format!(
+            "runs on another kernel ({kernel:?}), so on another host or in a virtual machine; \
+             use this host's engine"
+        )
+    } else if has("name=rootless") || info.cgroup_driver == Some(CgroupDriver::NONE) {
+        "is rootless, so it cannot put a container in the sandbox's cgroup; \
+         use the system's engine"
+            .into()
+    } else if has("name=userns") {
+        "remaps users, so a container could not run as you; turn off userns-remap".into()
+    } else if !RUNTIMES.contains(&runtime) {
+        format!(
+            "starts containers with {runtime:?}, and a runtime with a kernel of its own, such as \
+             gVisor or Kata, hides their sockets from the firewall; make runc or crun the default"
+        )
+    } else {
+        return None;
+    })
+}
+
+/// The program's name, since a runtime can be registered under any.
+fn default_runtime(info: &SystemInfo) -> &str {
+    let name = info.default_runtime.as_deref().unwrap_or("runc");
+    let entry = info.runtimes.as_ref().and_then(|runtimes| runtimes.get(name));
+    let path = entry.and_then(|runtime| runtime.path.as_deref()).filter(|path| !path.is_empty());
+    path.and_then(|path| path.rsplit('/').next()).unwrap_or(name)
+}
+
+/// A wanted limit that Docker would drop with no more than a warning.
+pub fn missing_controller(info: &SystemInfo, wanted: Resources) -> Option<&'static str> {
+    let controllers = [
+        ("memory", wanted.memory.is_some(), info.memory_limit),
+        ("cpu", wanted.cpus.is_some(), info.cpu_cfs_quota),
+        ("pids", wanted.pids.is_some(), info.pids_limit),
+    ];
+    let missing = controllers.into_iter().find(|&(_, wanted, has)| wanted && has == Some(false));
+    missing.map(|(name, ..)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn verdict(info: Value) -> String {
+        objection(&serde_json::from_value(info).unwrap(), "6.1.0").unwrap_or_default()
+    }
+
+    #[test]
+    fn each_kind_of_unfit_engine_gets_its_own_reason() {
+        let disguised = json!({ "runc": { "path": "/usr/bin/runsc" } });
+        for (info, reason) in [
+            (json!({ "OperatingSystem": "Docker Desktop" }), "Docker Desktop"),
+            (json!({ "KernelVersion": "6.8.0-lima" }), "another kernel"),
+            (json!({ "SecurityOptions": ["name=seccomp", "name=rootless"] }), "rootless"),
+            (json!({ "SecurityOptions": ["name=userns"] }), "userns-remap"),
+            (json!({ "DefaultRuntime": "io.containerd.kata.v2" }), "kata"),
+            (json!({ "DefaultRuntime": "runc", "Runtimes": disguised }), "runsc"),
+        ] {
+            assert!(verdict(info).contains(reason), "{reason}");
+        }
+        assert_eq!(verdict(json!({ "KernelVersion": "6.1.0", "DefaultRuntime": "crun" })), "");
+    }
+
+    #[test]
+    fn only_a_wanted_limit_needs_its_controller() {
+        let info = SystemInfo { memory_limit: Some(false), ..Default::default() };
+        let wanted = Resources { pids: Some(9), ..Default::default() };
+        assert_eq!(missing_controller(&info, wanted), None);
+        let wanted = Resources { memory: Some(1 << 30), ..wanted };
+        assert_eq!(missing_controller(&info, wanted), Some("memory"));
+    }
+}
