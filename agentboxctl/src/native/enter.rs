@@ -20,7 +20,7 @@ use anyhow::{Context, Result, ensure};
 use landlock::Scope;
 use rustix::{
     process::{
-        DumpableBehavior, Gid, Pid, PidfdFlags, PidfdGetfdFlags, Signal, Uid, getpid, getuid,
+        DumpableBehavior, Gid, PidfdFlags, PidfdGetfdFlags, Signal, Uid, getpid, getuid,
         kill_process_group, pidfd_getfd, pidfd_open, set_dumpable_behavior,
     },
     thread::{self, CapabilitySet, CapabilitySets, ThreadNameSpaceType as Namespace},
@@ -31,7 +31,7 @@ use super::{
     process::{self, Status},
     record::Record,
     sockets,
-    streams::{self, Streams, Wiring},
+    streams::{Streams, Wiring},
 };
 use crate::{daemon::Daemon, run::signals, sys};
 
@@ -54,6 +54,7 @@ struct Order {
     record: Record,
     owner: u32,
     holder: u32,
+    has_terminal: bool,
 }
 
 /// Runs the command to its end, and returns its exit status.
@@ -61,11 +62,12 @@ pub async fn exec(
     daemon: &Daemon,
     sandbox: &SandboxStatus,
     words: &[OsString],
-    environment: &[(String, String)],
-    tty: Option<bool>,
+    has_terminal: bool,
 ) -> Result<u8> {
     let (mut record, init) = find(sandbox).await?;
-    record.environment.extend(environment.iter().cloned());
+    if has_terminal {
+        record.environment.extend(std::env::var("TERM").map(|term| ("TERM".into(), term)));
+    }
     let (order, mut order_writer) = io::pipe()?;
     let mut command = Command::new("/proc/self/exe");
     command
@@ -75,29 +77,31 @@ pub async fn exec(
     command.arg("--").args(words);
     sys::inherit_only(&mut command, vec![order.into(), init]);
     // Never our terminal: what the command leaves behind could go on reading it after we return.
-    let has_terminal = tty.unwrap_or_else(streams::have_terminal);
+
     let wiring = if has_terminal { Wiring::OwnTerminal } else { Wiring::NoTerminal };
     let streams = Streams::wire(&mut command, wiring)?;
+    sys::new_session(&mut command, false);
     let mut child = super::spawn(command).context("cannot start a copy of agentboxctl")?;
     super::place(daemon, &sandbox.id, &child).await?;
     let mut signals = signals::catch()?;
-    let order = Order { record, owner: sandbox.owner, holder: sandbox.holder };
+    let order = Order { record, owner: sandbox.owner, holder: sandbox.holder, has_terminal };
     order_writer.write_all(&serde_json::to_vec(&order)?)?;
     drop(order_writer);
 
-    let group = child.id().and_then(|pid| Pid::from_raw(pid.cast_signed()));
     let status = loop {
-        tokio::select! {
-            status = child.wait() => break status?,
-            Some(caught) = signals.recv() => match (group, Signal::from_named_raw(caught.number)) {
-                (_, Some(Signal::WINCH)) => streams.resize(),
-                (Some(group), Some(signal)) => drop(kill_process_group(group, signal)),
-                _ => {}
-            },
+        let caught = tokio::select! {
+            status = child.wait() => break exit_status(status?),
+            Some(caught) = signals.recv() => caught.number,
+        };
+        match (Signal::from_named_raw(caught), child.id().and_then(process::group_below)) {
+            (Some(Signal::WINCH), _) => streams.resize(),
+            (Some(signal), Some(group)) => drop(kill_process_group(group, signal)),
+            _ => break signals::exit_status(caught),
         }
     };
+
     streams.finish().await;
-    Ok(exit_status(status))
+    Ok(status)
 }
 
 async fn find(sandbox: &SandboxStatus) -> Result<(Record, OwnedFd)> {
@@ -119,7 +123,7 @@ async fn find(sandbox: &SandboxStatus) -> Result<(Record, OwnedFd)> {
 /// The copy's part. It has one thread, so what it does to that holds for the process.
 pub fn main(args: &Args) -> Result<u8> {
     let order = io::read_to_string(File::from(inherited(args.order)?))?;
-    let Order { record, owner, holder } =
+    let Order { record, owner, holder, has_terminal } =
         serde_json::from_str(&order).context("the command was not started")?;
     let init = inherited(args.init)?;
     if getuid().as_raw() != owner {
@@ -138,6 +142,7 @@ pub fn main(args: &Args) -> Result<u8> {
     let mut command = Command::new(SANDBOX_GATE);
     command.args(&args.command).envs(&record.environment).current_dir(&record.workspace);
     sys::inherit_only(&mut command, Vec::new());
+    sys::new_session(&mut command, has_terminal);
     let status = command.status();
     Ok(exit_status(
         status.context("cannot start the command; the sandbox may be at its limit of processes")?,
@@ -169,13 +174,13 @@ fn confine(record: &Record) -> Result<()> {
         None,
         CapabilitySets { effective: none, permitted: none, inheritable: none },
     )?;
-    // Signals need no scope, since our process group holds nothing of the host's.
-    if let Some(ruleset) = sockets::scope(Scope::AbstractUnixSocket) {
+    // Signals need no scope, since the command's process group holds nothing of the host's.
+    if let Some(open) = &record.open_sockets {
+        sockets::close_paths(open, Scope::AbstractUnixSocket)?;
+    } else if let Some(ruleset) = sockets::scope(Scope::AbstractUnixSocket) {
         ruleset.restrict_self()?;
     }
-    if let Some(open) = &record.open_sockets {
-        sockets::close_paths(open)?;
-    }
+
     record.filter.apply()
 }
 

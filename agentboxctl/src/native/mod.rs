@@ -17,6 +17,7 @@ pub use arguments::ISOLATION;
 use arguments::{Arguments, memory_file};
 use record::Record;
 use serde::Deserialize;
+pub use streams::have_terminal;
 use streams::{Streams, Wiring};
 use tokio::{io::AsyncWriteExt, net::unix::pipe, process::Child};
 
@@ -61,8 +62,13 @@ pub async fn run(
     lease: &Lease,
     started: impl FnOnce(),
 ) -> Result<u8> {
+    let (reports, reports_writer) = io::pipe()?;
+    let (record, mut arguments) = describe(options, workload, lease, reports_writer)?;
+    let _published = record.publish()?;
+
     let mut command = Command::new("bwrap");
     match sockets::sandbox_scope() {
+        Some(_) if record.open_sockets.is_some() => {}
         Some(ruleset) => sys::restrict(&mut command, ruleset),
         None => ensure!(
             lease.closes_abstract_sockets || options.allow_abstract_sockets,
@@ -71,10 +77,6 @@ pub async fn run(
              --allow-abstract-sockets"
         ),
     }
-    let (reports, reports_writer) = io::pipe()?;
-    let (record, mut arguments) = describe(options, workload, lease, reports_writer)?;
-    let _published = record.publish()?;
-
     let (arguments_reader, arguments_writer) = io::pipe()?;
     command.arg("--args").arg(arguments_reader.as_raw_fd().to_string()).arg("--");
     if let Some(open) = &record.open_sockets {
@@ -93,10 +95,13 @@ pub async fn run(
     let wiring = match workload.tty {
         _ if workload.detached => Wiring::Null,
         Some(false) => Wiring::NoTerminal,
-        Some(true) if !streams::have_terminal() => Wiring::OwnTerminal,
+        Some(true) if !have_terminal() => Wiring::OwnTerminal,
         _ => Wiring::Shared,
     };
     let streams = Streams::wire(&mut command, wiring)?;
+    if matches!(wiring, Wiring::NoTerminal | Wiring::OwnTerminal) {
+        sys::new_session(&mut command, wiring == Wiring::OwnTerminal);
+    }
     let bwrap = spawn(command)
         .context("cannot run bwrap; install the package bubblewrap, or use --image")?;
     // bubblewrap does nothing until it has its arguments, so all that it starts is confined.

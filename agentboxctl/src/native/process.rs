@@ -55,6 +55,14 @@ pub fn init(holder: u32) -> Option<OwnedFd> {
     find(|status| status.parent() == Some(pid)).map(|_| pidfd)
 }
 
+/// The process group that a child of `parent` leads.
+pub fn group_below(parent: u32) -> Option<Pid> {
+    let (pid, _) = find(|status| {
+        status.parent() == Some(parent) && status.field("NSpgid:") == status.field("NSpid:")
+    })?;
+    Pid::from_raw(pid.cast_signed())
+}
+
 fn find(is_wanted: impl Fn(&Status) -> bool) -> Option<(u32, OwnedFd)> {
     let is_wanted = |pid| Status::of(pid).is_some_and(|status| is_wanted(&status));
     let mut pids = fs::read_dir("/proc")

@@ -11,11 +11,14 @@ use agentbox_api::paths::SANDBOX_GATE;
 use anyhow::{Context, Result};
 use landlock::{
     AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, Scope,
+    RulesetCreated, RulesetCreatedAttr, Scope, make_bitflags,
 };
 
 /// Where this program is mounted in order to run [`seal`].
 pub const SEAL: &str = "/run/agentbox-seal";
+
+/// Signals too, which would reach our process group.
+const SCOPES: BitFlags<Scope> = make_bitflags!(Scope::{AbstractUnixSocket | Signal});
 
 #[derive(clap::Args)]
 pub struct SealArgs {
@@ -34,9 +37,8 @@ pub fn scope(scopes: impl Into<BitFlags<Scope>>) -> Option<RulesetCreated> {
     strict().scope(scopes).ok()?.create().ok()
 }
 
-/// For abstract sockets, and for signals, which would reach our process group.
 pub fn sandbox_scope() -> Option<OwnedFd> {
-    scope(Scope::AbstractUnixSocket | Scope::Signal)?.into()
+    scope(SCOPES)?.into()
 }
 
 /// Whether Landlock can judge sockets by their path.
@@ -45,9 +47,12 @@ pub fn can_close_paths() -> bool {
 }
 
 /// Closes every socket that was bound outside, now or later, unless it is below one of `except`.
-pub fn close_paths(except: &[PathBuf]) -> Result<()> {
-    // Any ruleset on files forbids moving them between folders, unless it says otherwise.
-    let ruleset = strict().handle_access(AccessFs::ResolveUnix | AccessFs::Refer)?.create()?;
+///
+/// Once one ruleset is about files, each forbids moving them between folders unless it says
+/// otherwise. So this must be the only one, and it takes the `scopes` too.
+pub fn close_paths(except: &[PathBuf], scopes: impl Into<BitFlags<Scope>>) -> Result<()> {
+    let ruleset = strict().handle_access(AccessFs::ResolveUnix | AccessFs::Refer)?;
+    let ruleset = ruleset.scope(scopes)?.create()?;
     let mut ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
     for path in except.iter().filter_map(|path| PathFd::new(path).ok()) {
         ruleset = ruleset.add_rule(PathBeneath::new(path, AccessFs::ResolveUnix))?;
@@ -58,6 +63,6 @@ pub fn close_paths(except: &[PathBuf]) -> Result<()> {
 
 /// Runs inside the sandbox, because bubblewrap could not mount under such a ruleset.
 pub fn seal(args: &SealArgs) -> Result<u8> {
-    close_paths(&args.except).context("cannot close the host's Unix sockets")?;
+    close_paths(&args.except, SCOPES).context("cannot close the host's Unix sockets")?;
     Err(Command::new(SANDBOX_GATE).args(&args.command).exec()).context("cannot run the gate")
 }

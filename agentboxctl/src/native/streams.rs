@@ -1,6 +1,7 @@
 //! The standard streams of a native workload: ours, or stand-ins that threads copy to and from.
 
 use std::{
+    fs::File,
     io::{self, IsTerminal, PipeWriter},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     process::{Command, Stdio},
@@ -11,9 +12,10 @@ use rustix::{
     event::{PollFd, PollFlags, poll},
     io::{Errno, retry_on_intr},
     net::{AddressFamily, SocketType, getpeername, sockopt},
+    process::{getpgrp, test_kill_process_group},
     pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
     stdio::{stderr, stdin, stdout},
-    termios::{Winsize, tcgetwinsize, tcsetwinsize},
+    termios::{Winsize, tcgetpgrp, tcgetwinsize, tcsetpgrp, tcsetwinsize},
 };
 
 use crate::{pump, sys, terminal::InputMode};
@@ -27,11 +29,11 @@ const DEFAULT_SIZE: Winsize = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws
 pub enum Wiring {
     /// No streams at all.
     Null,
-    /// Our terminal and session, if we have them.
+    /// Our terminal, if we have one.
     Shared,
-    /// A session of its own, and a pipe in place of any terminal.
+    /// A pipe in place of any terminal.
     NoTerminal,
-    /// A session and a terminal of its own.
+    /// A terminal of its own.
     OwnTerminal,
 }
 
@@ -41,6 +43,8 @@ pub struct Streams {
     outputs: Vec<(PipeWriter, JoinHandle<io::Result<()>>)>,
     terminal: Option<OwnedFd>,
     raw_input: Option<InputMode>,
+    /// Our terminal, if we are in its foreground and share it.
+    lent: Option<File>,
 }
 
 pub fn have_terminal() -> bool {
@@ -54,11 +58,14 @@ impl Streams {
             Wiring::Null => {
                 command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
             }
-            Wiring::Shared => streams.replace(command, is_open_socket)?,
+            Wiring::Shared => {
+                streams.replace(command, is_open_socket)?;
+                streams.lent =
+                    File::open("/dev/tty").ok().filter(|tty| tcgetpgrp(tty) == Ok(getpgrp()));
+            }
             Wiring::NoTerminal => {
                 streams
                     .replace(command, |stream| is_open_socket(stream) || stream.is_terminal())?;
-                sys::new_session(command, false);
             }
             Wiring::OwnTerminal => streams.open_terminal(command)?,
         }
@@ -74,6 +81,14 @@ impl Streams {
 
     /// Passes on the output so far, without waiting for processes left in the background.
     pub async fn finish(self) {
+        // A shell inside cannot give the terminal back, since it cannot name our process group.
+        if let Some(terminal) = &self.lent
+            && tcgetpgrp(terminal)
+                .is_ok_and(|group| test_kill_process_group(group) == Err(Errno::SRCH))
+        {
+            sys::block_signal(libc::SIGTTOU);
+            let _ = tcsetpgrp(terminal, getpgrp());
+        }
         for (running, thread) in self.outputs {
             drop(running);
             let _ = tokio::task::spawn_blocking(|| thread.join()).await;
@@ -105,7 +120,6 @@ impl Streams {
         unlockpt(&master)?;
         let inside = ioctl_tiocgptpeer(&master, flags)?;
         command.stdin(inside.try_clone()?).stdout(inside.try_clone()?).stderr(inside);
-        sys::new_session(command, true);
 
         self.raw_input = stdin().is_terminal().then(InputMode::raw).transpose()?;
         self.carry(master.try_clone()?, stdout())?;
