@@ -1,10 +1,16 @@
 //! End-to-end tests: the real binaries and real clients, each test on a lab host of its own.
 
 mod addresses;
+mod agentfile;
 mod answers;
 mod clients;
+mod colour;
 mod confinement;
+mod container_containment;
+mod container_images;
+mod container_use;
 mod deny_log;
+mod doctor;
 mod explanations;
 mod first_instruction;
 mod grants;
@@ -16,8 +22,16 @@ mod limits;
 mod live_policy;
 mod loopback;
 mod names;
+mod native_clients;
+mod native_containment;
+mod native_exec;
+mod native_terminal;
+mod native_views;
 mod policy_files;
+mod presets;
 mod privilege;
+mod real_agent;
 mod resolvers;
 mod run;
 mod walls;
+mod workspace_trust;

@@ -1,9 +1,11 @@
 //! A command under a real pseudo-terminal, with the test at the keyboard.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::process::Child;
+use std::sync::{Arc, Weak};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::process::Capture;
@@ -12,7 +14,7 @@ use crate::wait::{PATIENCE, poll};
 
 /// A terminal of 80 columns and 24 rows, with a session on it. Dropping it kills the command.
 pub struct Terminal {
-    keyboard: File,
+    keyboard: Arc<File>,
     screen: Capture,
     child: Child,
 }
@@ -30,7 +32,8 @@ impl Terminal {
         command.args(["--ctty", "sh", "-c", script.as_ref()]).env("TERM", "xterm");
         command.stdin(copy(&slave)).stdout(copy(&slave)).stderr(slave);
         let child = command.spawn().expect("setsid is installed");
-        Self { screen: Capture::of(File::from(copy(&master))), keyboard: master.into(), child }
+        let keyboard = Arc::new(File::from(master));
+        Self { screen: Capture::of(Screen(Arc::downgrade(&keyboard))), keyboard, child }
     }
 
     /// Types.
@@ -54,6 +57,13 @@ impl Terminal {
         }
     }
 
+    /// Closes the window, and returns the command's exit status.
+    #[track_caller]
+    pub fn hang_up(mut self) -> Option<i32> {
+        self.keyboard = Arc::new(File::open("/dev/null").expect("the lab has /dev/null"));
+        self.finish()
+    }
+
     /// Waits for the command to end, and returns its exit status.
     #[track_caller]
     pub fn finish(mut self) -> Option<i32> {
@@ -66,6 +76,22 @@ impl Drop for Terminal {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+}
+
+/// Reads the terminal without keeping it open.
+struct Screen(Weak<File>);
+
+impl Read for Screen {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let moment = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+        while let Some(mut master) = self.0.upgrade() {
+            let output = &mut [PollFd::new(&master, PollFlags::IN)];
+            if rustix::event::poll(output, Some(&moment)) == Ok(1) {
+                return master.read(buffer);
+            }
+        }
+        Ok(0)
     }
 }
 
