@@ -56,7 +56,7 @@ fn errors_give_the_place_and_the_fix() {
         ("network:\n  allow:\n    - host: 8080", "3:7", "no space after the colon"),
         ("network:\n  allow: [443]", "2:11", "the number 443"),
         ("network:\n  - a.test", "2:3", "under \"allow:\""),
-        ("network:\n\tallow: []", "2:1", "tabs"),
+        ("network:\n\tallow: []", "2:2", "tabs"),
         ("network:\n  allow: [a.test\n", "3:1", "invalid YAML"),
         ("```yaml\nnetwork:\n```", "1:1", "code fence"),
         ("n\0e\0t\0", "1:2", "UTF-8"),

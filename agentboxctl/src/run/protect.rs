@@ -96,7 +96,7 @@ impl Protection {
 
     /// Keeps a name in an existing folder from being taken.
     pub fn forbid(&mut self, path: PathBuf) {
-        if self.contains(&path) {
+        if self.contains(&path) && path.parent().is_some_and(Path::is_dir) {
             self.watched.push((path, None));
         }
     }

@@ -139,7 +139,7 @@ fn explain(error: &ScanError, text: &str) -> (Place, String) {
         too_deep()
     } else if line.starts_with("```") {
         FENCE.into()
-    } else if line.trim_start_matches(' ').starts_with('\t') {
+    } else if line.trim_start_matches(' ').starts_with('\t') || cause.ends_with("a tab") {
         "YAML does not allow tabs for indentation; use spaces".into()
     } else if matches!(cause, "invalid indentation" | "invalid indentation in flow construct") {
         SHALLOW.into()

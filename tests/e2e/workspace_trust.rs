@@ -1,0 +1,138 @@
+//! What a sandbox writes to its workspace gains it nothing, in this run or the next.
+
+use std::fs;
+
+use agentbox_lab::prelude::*;
+use nix::sys::signal::Signal;
+
+use crate::agentfile::write;
+
+const WIDE: &str = "network: {allow: denied.test}";
+
+#[track_caller]
+fn expect_unconfirmed(lab: &Lab, flags: &str) {
+    let outcome = lab.launch(flags).run(&["probe", "tcp", "denied.test", "80"]);
+    outcome.exits(125).complains("agentboxctl trust ");
+    assert_eq!(lab.packets.to(B), 0);
+}
+
+#[apply(on_both_backends)]
+fn configuration_and_gits_hooks_are_read_only_while_commits_work(lab: &Lab) {
+    write("Agentfile", "network: {allow: allowed.test}");
+    write("rules/policy.yaml", "network: {allow: allowed.test}");
+    let commit = "git -c user.name=a -c user.email=a@a.test commit -q --allow-empty -m one";
+    ALICE
+        .sh(format!(
+            "git init -q ~/lib && (cd ~/lib && {commit}) && git init -q && {commit} && \
+             git -c protocol.file.allow=always submodule -q add ~/lib vendor/lib && \
+             git worktree add -q ~/other && git config core.hooksPath .husky && rm -r .git/hooks"
+        ))
+        .ok();
+
+    let mut sandbox = lab.sandbox("--policy rules/policy.yaml");
+    for file in [
+        "Agentfile",
+        "rules/policy.yaml",
+        ".git/config",
+        ".git/hooks/pre-commit",
+        ".husky/pre-commit",
+        ".git/modules/vendor/lib/config",
+        ".git/modules/vendor/lib/hooks/pre-commit",
+        ".git/worktrees/other/commondir",
+        "vendor/lib/.git",
+    ] {
+        sandbox.sh(format!("echo >> {file}")).fails().complains("ead-only");
+    }
+    for path in ["Agentfile", "rules", ".git", "vendor"] {
+        sandbox.sh(format!("mv {path} moved")).fails();
+    }
+    sandbox.sh(format!("echo new > file && git add file && {commit}")).ok();
+    sandbox.sh("echo ../planted > .git/commondir").ok();
+    assert!(sandbox.finish().0.contains("commondir"));
+    assert!(!fs::exists(ALICE.workspace().join(".git/commondir")).unwrap());
+
+    let edit = "echo >> .git/config && echo >> Agentfile";
+    lab.launch("--no-protect").run(&["sh", "-c", edit]).exits(0);
+    expect_unconfirmed(lab, "");
+}
+
+#[apply(on_both_backends)]
+fn an_agentfile_that_a_sandbox_made_waits_for_the_user(lab: &Lab) {
+    lab.sandbox("").sh(format!("echo '{WIDE}' > Agentfile")).ok();
+    expect_unconfirmed(lab, "");
+    ALICE.sh("touch Agentfile").ok();
+    expect_unconfirmed(lab, "");
+
+    ALICE.sh("agentboxctl trust").exits(0).shows(WIDE);
+    lab.launch("").run(&["probe", "tcp", "denied.test", "80"]).prints(B);
+}
+
+#[apply(on_native)]
+fn no_way_of_putting_a_file_in_place_works(lab: &Lab) {
+    for file in ["wide.yaml", "old/p.yaml", "~/wide.yaml", "rolled.yaml", "keep/own.yaml"] {
+        write(file, WIDE);
+    }
+    for file in ["wide.yaml", "rolled.yaml"] {
+        lab.launch(format!("--policy {file}")).run(&["true"]).exits(0);
+    }
+    write("rolled.yaml", "network:");
+    lab.launch("--policy rolled.yaml").run(&["true"]).exits(0);
+    write("data.yaml", "mounts: {source: data, target: /data}");
+    ALICE.sh("mkdir data ~/extra ~/.ssh").ok();
+
+    let plant = format!(
+        "mkdir -p a/b && echo '{WIDE}' | tee a/b/p.yaml rolled.yaml ~/extra/p.yaml && \
+         mv wide.yaml moved.yaml && mv old new && ln -s ~/wide.yaml link.yaml && ln -s keep via && \
+         rmdir data && ln -s ~/.ssh data && echo '{{}}' > seccomp.json"
+    );
+    lab.launch("--rw /home/alice/extra").run(&["sh", "-c", &plant]).exits(0);
+    write("seccomp.yaml", "container: {seccomp_profile: seccomp.json}");
+
+    for file in ["a/b/p", "rolled", "../extra/p", "moved", "new/p", "link", "via/own"] {
+        expect_unconfirmed(lab, &format!("--policy {file}.yaml"));
+        expect_unconfirmed(lab, &format!("-c {file}.yaml"));
+    }
+    expect_unconfirmed(lab, "-c data.yaml");
+    ALICE.sh("agentboxctl run -c seccomp.yaml -- true").exits(125).complains("seccomp.json was");
+    ALICE.sh("mv ~/extra ~/renamed").ok();
+    expect_unconfirmed(lab, "--policy ../renamed/p.yaml");
+    lab.launch("--policy keep/own.yaml").run(&["probe", "tcp", "denied.test", "80"]).prints(B);
+}
+
+#[apply(on_native)]
+fn the_users_own_files_need_no_ceremony(lab: &Lab) {
+    let fetch = |flags| lab.launch(flags).run(&["probe", "tcp", "allowed.test", "80"]);
+    for _ in 0..3 {
+        write("sub/Agentfile", "network:");
+        lab.launch("").run(&["touch", "sub/output"]).exits(0);
+        write("sub/Agentfile", "network: {allow: allowed.test}");
+        assert_eq!(fetch("-c sub/Agentfile").prints(A).stderr, "");
+    }
+    let piped = "echo 'network: {allow: allowed.test}' | agentboxctl run --policy /dev/stdin";
+    ALICE.sh(format!("{piped} -- probe tcp allowed.test 80")).prints(A);
+
+    let sandbox = lab.sandbox("");
+    ALICE.sh(format!("agentboxctl allow {} allowed.test --save", sandbox.launch.id())).ok();
+    fetch("").prints(A);
+}
+
+#[apply(on_native)]
+fn neither_saving_nor_killing_run_confirms_a_file_but_the_terminal_does(lab: &Lab) {
+    let mut sandbox = lab.sandbox("");
+    sandbox.sh(format!("echo '{WIDE}' > Agentfile")).ok();
+    let save = format!("agentboxctl allow {} allowed.test --save", sandbox.launch.id());
+    ALICE.sh(save).exits(1).complains("agentboxctl trust Agentfile");
+    sandbox.signal(Signal::SIGKILL);
+    lab.expect_no_leftovers();
+    lab.launch("--no-agentfile").run(&["true"]).exits(0);
+    expect_unconfirmed(lab, "");
+
+    for (answer, status) in [("\n", 125), ("y\n", 0)] {
+        let mut terminal =
+            Terminal::open(ALICE, "agentboxctl run --native probe tcp denied.test 80");
+        assert!(terminal.until("[y/N]").contains(WIDE));
+        terminal.press(answer);
+        assert_eq!(terminal.finish(), Some(status));
+    }
+    assert_eq!(lab.web.connections().len(), 1);
+}
