@@ -14,10 +14,11 @@ fn the_command_shares_the_files_policy_and_limits_of_the_workload(lab: &Lab) {
     let rights =
         "grep -E '^(Cap|NoNewPrivs|Seccomp:|Uid|Gid)' /proc/self/status; readlink /proc/self/ns/*";
     std::fs::write(ALICE.workspace().join("rights"), rights).unwrap();
-    for view in VIEWS {
+    for (view, port) in VIEWS.into_iter().zip(3000..) {
         let mut sandbox =
             lab.sandbox(format!("{view} --allow allowed.test -e GIVEN=yes --pids 40"));
-        let expected = sandbox.sh("echo inside > /tmp/mark; probe serve ::1 3000; sh rights").ok();
+        sandbox.sh(format!("echo inside > /tmp/mark && probe serve ::1 {port}")).ok();
+        let expected = sandbox.sh("sh rights").ok();
         let exec = exec(&sandbox);
         for user in [ALICE, ROOT] {
             user.sh(format!("{exec} sh rights")).prints(&expected);
@@ -31,7 +32,7 @@ fn the_command_shares_the_files_policy_and_limits_of_the_workload(lab: &Lab) {
         run("attempt mount /tmp").complains("not implemented");
         assert!(run("attempt fork 200").ok().parse::<u32>().unwrap() < 40);
         run("probe tcp allowed.test 80").prints(A);
-        run("probe tcp ::1 3000").prints("probe");
+        run(&format!("probe tcp ::1 {port}")).prints("probe");
         run(&format!("probe tcp {B} 80")).refused().complains("agentbox: ");
         run("no-such-program").exits(127);
         BOB.sh(format!("{exec} true")).exits(125).complains("no sandbox");
