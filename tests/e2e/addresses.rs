@@ -17,7 +17,7 @@ network:
     - 203.0.113.20
     - 2001:db8:b::20";
 
-#[apply(on_both_backends)]
+#[apply(everywhere)]
 fn verdicts_over_ipv4(lab: &Lab) {
     check_verdicts(lab, "", [A, B, parse("203.0.113.21"), C]);
 }

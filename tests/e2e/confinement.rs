@@ -9,7 +9,7 @@ use nix::libc::{
 };
 use nix::libc::{IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_RAW, IPPROTO_SCTP, IPPROTO_UDPLITE};
 
-#[apply(on_both_backends)]
+#[apply(everywhere)]
 fn the_workload_has_no_capabilities_even_when_root_runs_it(lab: &Lab) {
     for user in [ALICE, ROOT] {
         let mut sandbox = lab.launch("").by(user).start();
@@ -20,7 +20,7 @@ fn the_workload_has_no_capabilities_even_when_root_runs_it(lab: &Lab) {
     }
 }
 
-#[apply(on_both_backends)]
+#[apply(everywhere)]
 fn only_sockets_that_the_hooks_can_judge_are_made(lab: &Lab) {
     ROOT.sh("echo 0 65535 > /proc/sys/net/ipv4/ping_group_range").ok();
     let mut sandbox = lab.launch("").by(ROOT).start();

@@ -32,16 +32,23 @@ fn two_hundred_sandboxes_that_look_up_at_once_are_answered_on_the_first_try(lab:
     Denials::read(ALICE, "").none();
 }
 
-#[apply(on_container)]
+#[apply(on_both_engines)]
 fn a_restarted_container_is_confined_from_its_first_instruction(lab: &Lab) {
     let launch = lab.launch("--allow allowed.test");
     let script = format!("probe tcp {B} 80; probe tcp allowed.test 80; exec sleep 600");
-    let _run = Process::spawn(&mut launch.command(&["sh", "-c", &script]));
+    let run = Process::spawn(&mut launch.command(&["sh", "-c", &script]));
     eventually("the first start has fetched", || lab.web.connections().len() == 1);
 
-    lab.engine().docker(format!("restart -t 0 agentbox-{}", launch.id()));
-    eventually("the second start has fetched", || lab.web.connections().len() >= 2);
+    let container = format!("agentbox-{}", launch.id());
+    for start in 2..=3 {
+        lab.engine().docker(format!("restart -t 0 {container}"));
+        eventually("the next start has fetched", || lab.web.connections().len() == start);
+    }
     assert_eq!(lab.packets.to(B), 0);
+
+    lab.engine().docker(format!("stop -t 30 {container}"));
+    run.finish().exits(128 + 15);
+    lab.expect_no_leftovers();
 }
 
 #[apply(on_container)]

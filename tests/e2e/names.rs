@@ -2,7 +2,7 @@
 
 use agentbox_lab::prelude::*;
 
-#[apply(on_both_backends)]
+#[apply(everywhere)]
 fn an_unlisted_name_reaches_no_server_in_any_type_or_transport(lab: &Lab) {
     let mut sandbox = lab.sandbox("--allow allowed.test");
     for server in [RESOLVER, RESOLVER6, B, B6] {

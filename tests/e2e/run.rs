@@ -3,7 +3,7 @@
 use agentbox_lab::prelude::*;
 use nix::sys::signal::Signal;
 
-#[apply(on_both_backends)]
+#[apply(everywhere)]
 fn input_and_output_pass_byte_for_byte_and_nothing_is_added(lab: &Lab) {
     let bytes: Vec<u8> = (0..=255).cycle().take(1 << 20).collect();
     let mut run = Process::spawn(&mut lab.launch("").command(&["sh", "-c", "cat; echo done >&2"]));
@@ -14,7 +14,7 @@ fn input_and_output_pass_byte_for_byte_and_nothing_is_added(lab: &Lab) {
     assert!(outcome.stdout == bytes, "{} bytes came back, or other ones", outcome.stdout.len());
 }
 
-#[apply(on_both_backends)]
+#[apply(everywhere)]
 fn the_status_is_the_workloads(lab: &Lab) {
     lab.launch("").run(&["sh", "-c", "exit 42"]).exits(42);
     lab.launch("").run(&["sh", "-c", "kill -KILL $$"]).exits(128 + 9);
@@ -22,7 +22,7 @@ fn the_status_is_the_workloads(lab: &Lab) {
     lab.expect_no_leftovers();
 }
 
-#[apply(on_both_backends)]
+#[apply(everywhere)]
 fn a_signal_to_run_ends_the_workload(lab: &Lab) {
     let mut run =
         Process::spawn(&mut lab.launch("").command(&["sh", "-c", "echo ready; exec sleep 600"]));

@@ -1,4 +1,4 @@
-//! The machine's Docker engine, started on the lab host with nothing but the lab's image.
+//! The machine's Docker or Podman, started on the lab host with nothing but the lab's image.
 
 use std::fs::{self, File};
 use std::os::unix::net::UnixStream;
@@ -12,28 +12,52 @@ use crate::wait::eventually;
 /// The image: busybox, curl, dig, git and the lab's own clients.
 pub const IMAGE: &str = "lab";
 
-const LOG: &str = "/var/log/dockerd.log";
+const LOG: &str = "/var/log/engine.log";
+/// The lab has no journal or systemd, and may not raise resource limits.
+const PODMAN_SETTINGS: &str = r#"
+[containers]
+default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
+log_driver = "k8s-file"
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+# With hybrid cgroups, the monitor of an exec keeps the sandbox's version 1 folders busy this long.
+exit_command_delay = 5
+runtime = "runc"
+"#;
+
+/// Which engine a lab has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Brand {
+    /// Docker.
+    #[default]
+    Docker,
+    /// Podman, through its Docker socket.
+    Podman,
+}
 
 /// A running engine. It ends with the lab.
 pub struct Engine {
+    socket: &'static str,
     _process: Child,
 }
 
 impl Engine {
-    pub(crate) fn start(ipv6: bool) -> Self {
+    pub(crate) fn start(brand: Brand, ipv6: bool) -> Self {
+        let (mut command, socket) = match brand {
+            Brand::Docker => (dockerd(ipv6), "/run/docker.sock"),
+            Brand::Podman => (podman(), "/run/podman/podman.sock"),
+        };
         let log = File::create(LOG).expect("/var/log is writable");
-        let mut command = Command::new("dockerd");
-        command.arg(format!("--bip={BRIDGE}/16")).stdin(Stdio::null()).stderr(log);
-        if ipv6 {
-            command.args(["--ipv6", "--fixed-cidr-v6=2001:db8:d::/64"]);
-        }
-        let mut process = command.spawn().expect("dockerd is installed");
-        eventually("dockerd listens", || {
+        let spawned = command.stdin(Stdio::null()).stderr(log).spawn();
+        let mut process = spawned.unwrap_or_else(|error| panic!("{brand:?} is missing: {error}"));
+        eventually("the engine listens", || {
             let running = process.try_wait().expect("the child is ours").is_none();
-            assert!(running, "dockerd ended:\n{}", fs::read_to_string(LOG).unwrap_or_default());
-            UnixStream::connect("/run/docker.sock").is_ok()
+            assert!(running, "{brand:?} ended:\n{}", fs::read_to_string(LOG).unwrap_or_default());
+            UnixStream::connect(socket).is_ok()
         });
-        let engine = Self { _process: process };
+        ROOT.sh(format!("chgrp docker {socket} && chmod 660 {socket}")).ok();
+        let engine = Self { socket, _process: process };
         engine.docker(format!("import {LAB_FILES}/assets/image.tar {IMAGE}"));
         engine
     }
@@ -41,6 +65,24 @@ impl Engine {
     /// Runs a `docker` command that must succeed, and returns its output.
     #[track_caller]
     pub fn docker(&self, arguments: impl AsRef<str>) -> String {
-        ROOT.sh(format!("docker {}", arguments.as_ref())).ok()
+        ROOT.sh(format!("docker -H unix://{} {}", self.socket, arguments.as_ref())).ok()
     }
+}
+
+fn dockerd(ipv6: bool) -> Command {
+    let mut command = Command::new("dockerd");
+    command.arg(format!("--bip={BRIDGE}/16"));
+    if ipv6 {
+        command.args(["--ipv6", "--fixed-cidr-v6=2001:db8:d::/64"]);
+    }
+    command
+}
+
+fn podman() -> Command {
+    fs::create_dir_all("/run/podman").expect("/run is ours");
+    fs::create_dir_all("/etc/containers").expect("/etc is ours");
+    fs::write("/etc/containers/containers.conf", PODMAN_SETTINGS).expect("/etc is ours");
+    let mut command = Command::new("podman");
+    command.args(["system", "service", "--time=0", "unix:///run/podman/podman.sock"]);
+    command
 }

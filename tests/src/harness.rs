@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use crate::Lab;
+use crate::engine::Brand;
 use crate::host::{self, Host};
 use crate::process::Process;
 use crate::sandbox::Backend;
@@ -13,9 +14,10 @@ use crate::sandbox::Backend;
 const TEST_LIMIT: Duration = Duration::from_secs(600);
 
 /// Runs `body` in a new lab, by running the test at `path` a second time there.
-pub fn run(path: &str, backend: Backend, with_daemon: bool, body: fn(&Lab)) {
+pub fn run(path: &str, backend: Backend, brand: Brand, with_daemon: bool, body: fn(&Lab)) {
     if host::is_inside() {
-        let lab = Lab::start(backend);
+        let mut lab = Lab::start(backend);
+        lab.brand = brand;
         if with_daemon {
             lab.daemon.start();
         }
@@ -34,7 +36,7 @@ pub fn run(path: &str, backend: Backend, with_daemon: bool, body: fn(&Lab)) {
 /// Declares one test for each `name: back end` pair.
 #[macro_export]
 macro_rules! lab_tests {
-    ($with_daemon:literal, [$($test:ident: $backend:ident),+], $(#[$meta:meta])* fn $name:ident $($rest:tt)*) => {
+    ($with_daemon:literal, [$($test:ident: $backend:ident $(on $brand:ident)?),+], $(#[$meta:meta])* fn $name:ident $($rest:tt)*) => {
         $(#[$meta])*
         fn $name $($rest)*
 
@@ -44,7 +46,8 @@ macro_rules! lab_tests {
                 fn $test() {
                     let path = concat!(module_path!(), "::", stringify!($test));
                     let backend = $crate::sandbox::Backend::$backend;
-                    $crate::harness::run(path, backend, $with_daemon, super::$name);
+                    let brand = [$($crate::engine::Brand::$brand,)? Default::default()][0];
+                    $crate::harness::run(path, backend, brand, $with_daemon, super::$name);
                 }
             )+
         }
@@ -69,6 +72,24 @@ macro_rules! on_native {
 #[macro_export]
 macro_rules! on_container {
     ($($function:tt)*) => { $crate::lab_tests!(true, [container: Container], $($function)*); };
+}
+
+/// Runs the function on the container back end, once with Docker and once with Podman.
+#[macro_export]
+macro_rules! on_both_engines {
+    ($($function:tt)*) => {
+        $crate::lab_tests!(true, [container: Container, podman: Container on Podman], $($function)*);
+    };
+}
+
+/// Runs the function natively, with Docker and with Podman.
+#[macro_export]
+macro_rules! everywhere {
+    ($($function:tt)*) => {
+        $crate::lab_tests!(
+            true, [native: Native, container: Container, podman: Container on Podman], $($function)*
+        );
+    };
 }
 
 /// Runs the function once on each back end, on a host where no daemon has ever run.

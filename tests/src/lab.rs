@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use crate::addresses::{A, A6, B, B6, C, PRIVATE, RESOLVER, RESOLVER6};
 use crate::daemon::Daemon;
-use crate::engine::{Engine, IMAGE};
+use crate::engine::{Brand, Engine, IMAGE};
 use crate::host;
 use crate::kernel::{self, Ruleset};
 use crate::sandbox::{Backend, Launch, Sandbox};
@@ -25,6 +25,8 @@ pub const UDP_PORTS: [u16; 2] = [123, 443];
 pub struct Lab {
     /// The back end of [`sandbox`](Self::sandbox).
     pub backend: Backend,
+    /// What [`engine`](Self::engine) starts.
+    pub brand: Brand,
     /// The host's resolver. It starts with `allowed.test` at [`A`] and `denied.test` at [`B`].
     pub dns: Dns,
     /// The HTTP and TLS server.
@@ -61,6 +63,7 @@ impl Lab {
         });
         Self {
             backend,
+            brand: Brand::default(),
             dns,
             web,
             udp,
@@ -74,7 +77,7 @@ impl Lab {
 
     /// The engine, which starts on first use.
     pub fn engine(&self) -> &Engine {
-        self.engine.get_or_init(|| Engine::start(self.ipv6.load(Ordering::Relaxed)))
+        self.engine.get_or_init(|| Engine::start(self.brand, self.ipv6.load(Ordering::Relaxed)))
     }
 
     /// Prepares a sandbox of [`ALICE`] with these flags of `run`, split at white space.

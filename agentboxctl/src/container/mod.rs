@@ -21,6 +21,7 @@ use agentbox_api::{Lease, SandboxId};
 use anyhow::{Context, Result};
 pub use engine::Engine;
 pub use exec::exec;
+pub use image::image_id;
 pub use options::{ImageScope, Options, PortMapping};
 use publish::Listeners;
 use reaper::Reaper;
@@ -56,11 +57,8 @@ pub async fn run(
         supervise::supervise(engine, &name, tty, workload.detached, started).await
     };
     let status = status.await;
-    // After a failure the reaper stays, and tries again when we have ended.
-    if let Some(reaper) = reaper
-        && engine.remove(&name).await.is_ok()
-    {
-        reaper.dismiss();
+    if let Some(reaper) = reaper {
+        reaper.finish(engine).await;
     }
     status
 }

@@ -16,7 +16,10 @@ const ATTEMPTS: u32 = 20;
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A reaper that waits for the end of its stdin, which comes when we end.
-pub struct Reaper(Child);
+pub struct Reaper {
+    process: Child,
+    container: String,
+}
 
 impl Reaper {
     pub fn spawn(container: &str) -> Result<Self> {
@@ -24,12 +27,17 @@ impl Reaper {
         command.args(["reap", container]);
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         sys::detach(&mut command);
-        command.spawn().map(Self).context("cannot start the process that cleans up the container")
+        let process =
+            command.spawn().context("cannot start the process that cleans up the container")?;
+        Ok(Self { process, container: container.into() })
     }
 
-    pub fn dismiss(mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+    /// Removes the container now. If that fails, the reaper is left to try again.
+    pub async fn finish(mut self, engine: &Engine) {
+        if engine.remove(&self.container).await.is_ok() {
+            let _ = self.process.kill();
+            let _ = self.process.wait();
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use agentbox_lab::Lab;
 use agentbox_lab::addresses::{A, B};
+use agentbox_lab::engine::Brand;
 use agentbox_lab::host::{self, Host, Plan};
 use agentbox_lab::sandbox::Backend;
 use agentbox_lab::users::{ALICE, ROOT};
@@ -29,6 +30,9 @@ struct Session {
     /// Start Docker, with the image `lab`.
     #[arg(long)]
     docker: bool,
+    /// Start Podman instead.
+    #[arg(long, conflicts_with = "docker")]
+    podman: bool,
     /// Do not start agentboxd.
     #[arg(long)]
     no_daemon: bool,
@@ -54,11 +58,12 @@ fn main() -> Result<ExitCode> {
 }
 
 fn run(session: &Session) -> Result<u8> {
-    let lab = Lab::start(Backend::Native);
+    let mut lab = Lab::start(Backend::Native);
+    lab.brand = if session.podman { Brand::Podman } else { Brand::Docker };
     if !session.no_daemon {
         lab.daemon.start();
     }
-    if session.docker {
+    if session.docker || session.podman {
         lab.engine();
     }
     let mut shell = if session.user { ALICE } else { ROOT }.command("bash");

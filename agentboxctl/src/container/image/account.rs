@@ -16,7 +16,7 @@ use super::{
     tag,
 };
 use crate::{
-    container::{Engine, Options, engine::Image, utf8},
+    container::{Engine, Options, engine::Image, reaper::Reaper, utf8},
     run::Workload,
 };
 
@@ -85,11 +85,12 @@ impl Account {
         };
         let draft =
             format!("agentbox-draft-{}-{}", process::id(), Timestamp::now().as_nanosecond());
+        let reaper = Reaper::spawn(&draft)?;
         engine.create(&draft, spec).await?;
         let made =
             async { engine.commit_with(&draft, self.files(engine, &draft).await?, &tag).await };
         let made = made.await;
-        let _ = engine.remove(&draft).await;
+        reaper.finish(engine).await;
         made.context("cannot add your user to the image")?;
         Ok(engine.image(&tag).await?.context("the engine made no image")?.id)
     }

@@ -29,6 +29,11 @@ pub async fn prepare(
     Ok(Image { id: account.add_to(engine, &image).await?, ..image })
 }
 
+/// Builds the image ahead of its sandbox.
+pub async fn image_id(engine: &Engine, options: &Options, workload: &Workload) -> Result<String> {
+    Ok(prepare(engine, options, workload, &Account::new(options, workload)).await?.id)
+}
+
 fn tag(step: &str, inputs: &[&[u8]]) -> String {
     let mut hash = Sha256::new();
     for input in inputs {
