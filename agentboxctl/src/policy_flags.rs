@@ -54,11 +54,11 @@ pub fn parse(text: &str, path: &Path) -> Result<Network> {
 /// Expands the presets of a policy that is about to be used, and warns of its wide rules.
 pub async fn expand(
     network: &Network,
-    image: Option<&str>,
+    image: Option<presets::Image<'_>>,
     workspace: Option<&Path>,
 ) -> Result<Network> {
     network.allow.iter().for_each(warn_if_shared);
-    let expanded = presets::expand_in(network, image, workspace).await?;
+    let expanded = presets::expand(network, image, workspace).await?;
     proxy::warn_if_allowed(&expanded);
     Ok(expanded)
 }

@@ -40,6 +40,11 @@ pub(crate) fn unmap(network: IpNet) -> IpNet {
     }
 }
 
+/// Whether an address is one that no name may open: loopback, link-local and the like.
+pub fn is_local_address(address: IpAddr) -> bool {
+    scope(address) == Scope::Local
+}
+
 pub(crate) fn scope(address: IpAddr) -> Scope {
     match address.to_canonical() {
         IpAddr::V4(address) => scope_v4(address),

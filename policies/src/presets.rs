@@ -1,7 +1,7 @@
 //! Named lists of allow rules.
 
 use crate::{
-    FileError, Mode, Network, Rule,
+    FileError, Mode, Network, Rule, file,
     wording::{quote, suggest},
 };
 
@@ -66,7 +66,8 @@ impl Preset {
                 message: format!("a preset holds only \"allow\"; move {key:?} to the policy"),
             });
         }
-        let first = text.trim_start_matches('\u{feff}').trim_start().split(['\r', '\n']).next();
+        let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
+        let first = lines.map(str::trim).find(|line| !matches!(*line, "" | "---"));
         let comment = first.and_then(|line| line.strip_prefix('#')).unwrap_or_default();
         Ok(Self {
             name: name.into(),
@@ -74,6 +75,13 @@ impl Preset {
             description: Vec::from_iter(comment.split_whitespace()).join(" "),
             allow: network.allow,
         })
+    }
+
+    /// Writes its rules as a preset file.
+    pub fn rules_as_yaml(&self) -> String {
+        let item = |rule: &Rule| format!("\n    - {}", file::scalar(&rule.to_string()));
+        let items = String::from_iter(self.allow.iter().map(item));
+        format!("network:\n  allow:{}\n", if items.is_empty() { " []" } else { &items })
     }
 
     /// Whether this is its name or an alias, in any case.
@@ -87,7 +95,7 @@ impl Preset {
 }
 
 /// The presets that a policy can name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Presets(Vec<Preset>);
 
 /// A name that no preset has.

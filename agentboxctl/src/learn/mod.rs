@@ -15,6 +15,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     log::{self, Filter, Log},
+    presets,
     terminal::say,
 };
 
@@ -38,7 +39,7 @@ pub fn main(Args { sandbox }: &Args) -> Result<()> {
             "the log has nothing on {sandbox:?}: check the name; a run without denials has no log"
         )
     })?;
-    let mut lesson = Lesson::new(&log::read_policy(path)?)?;
+    let mut lesson = Lesson::new(&log::read_policy(path)?, presets::known()?)?;
     Log::visible(only(file.id.as_str())).read_new(|entry| {
         lesson.study(&entry);
         Ok(())
@@ -54,6 +55,7 @@ pub fn main(Args { sandbox }: &Args) -> Result<()> {
 
 struct Lesson {
     base: Network,
+    presets: Presets,
     policy: Policy,
     /// By their text, for a stable order.
     needs: BTreeMap<String, Destination>,
@@ -62,11 +64,12 @@ struct Lesson {
 }
 
 impl Lesson {
-    fn new(base: &Network) -> Result<Self> {
-        let base = base.expand(&Presets::builtin())?;
+    fn new(base: &Network, presets: Presets) -> Result<Self> {
+        let base = base.expand(&presets)?;
         Ok(Self {
             policy: Policy::from(&base),
             base,
+            presets,
             needs: BTreeMap::new(),
             lost: 0,
             local: false,
@@ -100,16 +103,16 @@ impl Lesson {
         let needs = needs.filter(|need| need.port.is_some() || !dialled.contains(&need.host));
         let mut listed: HashSet<Rule> = network.allow.iter().cloned().collect();
         network.allow.extend(needs.filter_map(remedy::rule).filter(|r| listed.insert(r.clone())));
-        fold_presets(&mut network) + &network.to_yaml()
+        fold_presets(&mut network, &self.presets) + &network.to_yaml()
     }
 }
 
 /// Puts presets in place of the rules that make up most of them. Returns comments that name what
 /// this adds.
-fn fold_presets(network: &mut Network) -> String {
+fn fold_presets(network: &mut Network, presets: &Presets) -> String {
     let mut comments = String::new();
     let wanted: HashSet<Rule> = network.allow.iter().cloned().collect();
-    for preset in Presets::builtin().iter() {
+    for preset in presets.iter() {
         let (used, extra): (Vec<_>, Vec<_>) =
             preset.allow.iter().partition(|&rule| wanted.contains(rule));
         let fits = used.len() > extra.len()
@@ -137,7 +140,8 @@ mod tests {
     use crate::log::samples::entry;
 
     fn learn(base: &str, denials: &[(&str, Reason)]) -> (Network, String) {
-        let mut lesson = Lesson::new(&Network::from_yaml(base, "base").unwrap()).unwrap();
+        let mut lesson =
+            Lesson::new(&Network::from_yaml(base, "base").unwrap(), Presets::builtin()).unwrap();
         denials.iter().for_each(|&(destination, reason)| lesson.study(&entry(destination, reason)));
         let yaml = lesson.into_yaml();
         (Network::from_yaml(&yaml, "learned").unwrap(), yaml)

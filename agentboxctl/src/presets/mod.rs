@@ -1,14 +1,67 @@
-//! The presets that a policy can name.
+//! The presets that a policy can name: the shipped ones, the user's, and those of registries.
 
-use agentbox_policies::{Network, Presets};
+pub mod command;
+mod folder;
+pub mod mirror;
+mod registry;
+
+use std::path::Path;
+
+use agentbox_policies::{Network, Preset, Presets};
 use anyhow::Result;
+use folder::Folder;
+pub use registry::Image;
+use registry::{Place, Registry};
+
+use crate::terminal::say;
 
 /// Every preset, without asking a package manager: enough to check names, as `validate` does.
+/// That of a registry is empty until it has been used.
 pub fn known() -> Result<Presets> {
-    Ok(Presets::builtin())
+    let mut presets = Presets::builtin();
+    for registry in Registry::ALL {
+        presets.insert(Preset {
+            name: registry.name().into(),
+            aliases: Vec::new(),
+            description: format!(
+                "Your registry, which {} is asked for on first use",
+                registry.tool()
+            ),
+            allow: Vec::new(),
+        });
+    }
+    Folder::locate().read()?.into_iter().for_each(|preset| presets.insert(preset));
+    Ok(presets)
 }
 
-/// Replaces the presets by their rules. `image` is the sandbox's, if it has one.
-pub async fn expand(network: &Network, _image: Option<&str>) -> Result<Network> {
-    Ok(network.expand(&known()?)?)
+/// Replaces the presets by their rules. The image and the workspace are the sandbox's, if known.
+pub async fn expand(
+    network: &Network,
+    image: Option<Image<'_>>,
+    workspace: Option<&Path>,
+) -> Result<Network> {
+    if network.presets.is_empty() {
+        return Ok(network.expand(&Presets::default())?);
+    }
+    let mut presets = known()?;
+    // A misspelt name must not cost a discovery first.
+    network.expand(&presets)?;
+    let folder = Folder::locate();
+    let places = Place::all(image, workspace);
+    for registry in Registry::ALL {
+        if registry.is_named_in(&network.presets) && folder.find(registry.name())?.is_none() {
+            presets.insert(discover(registry, &folder, &places).await?);
+        }
+    }
+    Ok(network.expand(&presets)?)
+}
+
+/// Finds a registry's hosts, and keeps them unless an outage may have hidden some.
+async fn discover(registry: Registry, folder: &Folder, places: &[Place<'_>]) -> Result<Preset> {
+    let found = registry.discover(places, folder).await?;
+    let kept = found.complete().and_then(|()| folder.keep(registry, &found));
+    if let Err(error) = kept {
+        say(format_args!("warning: {error:#}; the preset {} is not kept yet", registry.name()));
+    }
+    Ok(found.preset)
 }

@@ -207,7 +207,7 @@ async fn network(
         network.mode = Mode::Audit;
     }
     let image = match confinement {
-        Confinement::Container(options) => options.image.as_deref(),
+        Confinement::Container(options) => Some(presets::Image::Planned(options, workload)),
         Confinement::Native(_) => None,
     };
     let expanded = policy_flags::expand(&network, image, Some(&workload.workspace)).await?;

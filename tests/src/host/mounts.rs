@@ -35,6 +35,7 @@ pub(super) fn set_up(plan: &Plan) -> Result<PathBuf> {
     fs::create_dir(files.join("assets"))?;
     bind(&plan.assets, files.join("assets"))?;
     install_programs(&plan.assets)?;
+    lend_toolchain()?;
 
     for (folder, mode) in EMPTIED {
         fresh("tmpfs", folder, mode)?;
@@ -65,6 +66,19 @@ fn install_programs(assets: &Path) -> Result<()> {
         fs::set_permissions(copy, Permissions::from_mode(0o755))?;
     }
     bind(local, "/usr/local")
+}
+
+/// Shows the toolchain that built the lab, which mostly lies in a home folder, off the path.
+fn lend_toolchain() -> Result<()> {
+    let target = "/usr/local/rust";
+    fs::create_dir(target)?;
+    // A virtual machine has none.
+    let Some(toolchain) = Path::new(env!("CARGO")).ancestors().nth(2).filter(|path| path.exists())
+    else {
+        return Ok(());
+    };
+    bind(toolchain, target)?;
+    change(target, MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY)
 }
 
 fn overlay_etc() -> Result<()> {

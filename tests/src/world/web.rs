@@ -2,7 +2,7 @@
 //!
 //! | Path | Answer |
 //! |---|---|
-//! | `/files/NAME` | The file `NAME` below [`FILES`] |
+//! | `/files/NAME` | The file `NAME` below [`FILES`], or the `index.html` of `NAME/` |
 //! | `/download` | A few megabytes with a pause halfway: see [`Web::download_around`] |
 //! | Any other | The address that the client reached |
 
@@ -98,6 +98,7 @@ impl State {
             return self.download(stream);
         }
         let body = match path.strip_prefix("/files/") {
+            Some(name) if name.ends_with('/') => fs::read(format!("{FILES}/{name}index.html")),
             Some(name) => fs::read(format!("{FILES}/{name}")),
             None => Ok(format!("{address}\n").into_bytes()),
         };
@@ -116,7 +117,10 @@ impl State {
 }
 
 fn header(status: &str, length: usize) -> Vec<u8> {
-    format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n").into()
+    // pip reads an index of no other type, and the other clients do not care.
+    let kind = "Content-Type: text/html";
+    format!("HTTP/1.1 {status}\r\n{kind}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n")
+        .into()
 }
 
 fn tls_settings() -> Arc<ServerConfig> {

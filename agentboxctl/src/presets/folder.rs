@@ -1,0 +1,114 @@
+//! The user's own preset files.
+
+use std::{
+    fs,
+    io::{ErrorKind, Write},
+    path::{Path, PathBuf},
+};
+
+use agentbox_policies::Preset;
+use anyhow::{Context, Result, bail, ensure};
+
+use super::registry::{Found, Registry};
+use crate::{config::folders, policy_flags};
+
+const GENERATED: &str =
+    "# `agentboxctl presets refresh` replaces this file, unless you remove this line.";
+
+/// `None` for a user without a home.
+pub struct Folder(Option<PathBuf>);
+
+impl Folder {
+    pub fn locate() -> Self {
+        Self(folders::config().ok().map(|folder| folder.join("presets")))
+    }
+
+    /// Where a file of this name belongs.
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.0.as_deref().unwrap_or(Path::new("~/.config/agentbox/presets")).join(file)
+    }
+
+    /// The file of the preset with this name.
+    pub fn find(&self, name: &str) -> Result<Option<PathBuf>> {
+        Ok(self.files()?.into_iter().find(|(found, _)| found == name).map(|(_, path)| path))
+    }
+
+    pub fn read(&self) -> Result<Vec<Preset>> {
+        let read = |(name, path): (String, PathBuf)| {
+            let text = policy_flags::read(&path)?;
+            Ok(Preset::from_yaml(&name, &text, &path.to_string_lossy())?)
+        };
+        self.files()?.into_iter().map(read).collect()
+    }
+
+    /// Each preset's name and file.
+    fn files(&self) -> Result<Vec<(String, PathBuf)>> {
+        let Some(folder) = &self.0 else { return Ok(Vec::new()) };
+        let unreadable = || format!("cannot read your presets in {}", folder.display());
+        let entries = match fs::read_dir(folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            other => other.with_context(unreadable)?,
+        };
+        let mut files = Vec::new();
+        for entry in entries {
+            let entry = entry.with_context(unreadable)?;
+            let file = entry.file_name().to_string_lossy().to_lowercase();
+            let name = file.strip_suffix(".yaml").or(file.strip_suffix(".yml"));
+            // Editors keep locks and drafts under hidden names.
+            if let Some(name) = name.filter(|_| !file.starts_with('.')) {
+                files.push((name.to_owned(), entry.path()));
+            }
+        }
+        files.sort();
+        if let Some([(name, one), (_, other)]) = files.windows(2).find(|two| two[0].0 == two[1].0) {
+            bail!("{one:?} and {other:?} are both the preset {name:?}; remove one");
+        }
+        Ok(files)
+    }
+
+    /// The registry's file, if replacing it would lose the user's work.
+    pub fn handwritten(&self, registry: Registry) -> Result<Option<PathBuf>> {
+        let Some(path) = self.find(registry.name())? else { return Ok(None) };
+        let generated = policy_flags::read(&path)?.lines().any(|line| line.trim() == GENERATED);
+        Ok((!generated).then_some(path))
+    }
+
+    /// The settings that point the registry's tool at the user's mirror.
+    pub fn mirror(&self, registry: Registry) -> Option<PathBuf> {
+        Some(self.0.as_ref()?.join(mirror_file(registry))).filter(|path| path.is_file())
+    }
+
+    pub fn keep(&self, registry: Registry, found: &Found) -> Result<()> {
+        ensure!(self.0.is_some(), "there is no configuration folder; set HOME or XDG_CONFIG_HOME");
+        let mirror = self.path(&mirror_file(registry));
+        match &found.mirror {
+            Some(settings) => replace(&mirror, settings)?,
+            None if mirror.exists() => fs::remove_file(&mirror)
+                .with_context(|| format!("cannot remove {}", mirror.display()))?,
+            None => {}
+        }
+        let name = registry.name();
+        let path = self.find(name)?.unwrap_or_else(|| self.path(&format!("{name}.yaml")));
+        let notes: String = found.notes.iter().map(|note| format!("# {note}\n")).collect();
+        let (description, rules) = (&found.preset.description, found.preset.rules_as_yaml());
+        replace(&path, &format!("# {description}\n{GENERATED}\n{notes}{rules}"))
+    }
+}
+
+fn mirror_file(registry: Registry) -> String {
+    format!("{}.mirror", registry.name())
+}
+
+/// All at once, since another run may be reading.
+fn replace(path: &Path, text: &str) -> Result<()> {
+    let write = || -> Result<()> {
+        let folder = path.parent().unwrap_or(path);
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
