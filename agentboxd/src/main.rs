@@ -1,14 +1,19 @@
 //! The daemon of agentbox. `docs/architecture.md` follows one request through it.
 
+mod cleanup;
 mod clock;
 mod control;
 mod daemon;
 mod denial;
 mod dns;
+mod engines;
+mod fleet;
 mod host;
 mod kernel;
+mod metrics;
 mod options;
 mod sandbox;
+mod shared;
 
 use std::process::ExitCode;
 
@@ -19,7 +24,13 @@ async fn main() -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::new().filter_or("AGENTBOXD_LOG", "info"))
         .format_target(false)
         .init();
-    match daemon::run(options::Options::parse()).await {
+    let outcome = match options::Cli::parse() {
+        options::Cli { command: Some(options::Command::Cleanup { logs }), .. } => {
+            cleanup::run(logs).await
+        }
+        options::Cli { options, .. } => daemon::run(options).await,
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             log::error!("{error:#}");

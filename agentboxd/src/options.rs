@@ -1,14 +1,38 @@
 //! The command line.
 
+use std::net::{Ipv4Addr, SocketAddr};
+
 use agentbox_ebpf::MAX_SANDBOXES;
-use clap::{Parser, value_parser};
+use clap::{Args, Parser, Subcommand, value_parser};
 
 /// The daemon of agentbox, an egress firewall for AI-agent sandboxes.
 ///
 /// Runs in the foreground, as root. Sandboxes stay confined while it is stopped.
-#[derive(Clone, Copy, Debug, Parser)]
-#[command(version)]
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Remove the hooks, the nftables table, the cgroups and all state. Refused while sandboxes run
+    Cleanup {
+        /// Remove the deny log too
+        #[arg(long)]
+        logs: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Args)]
 pub struct Options {
+    /// Serve /metrics and /health: on this port of loopback, or on ADDRESS:PORT
+    #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "9469", value_parser = listen_address)]
+    pub metrics: Option<SocketAddr>,
+
     /// The least time that a learned address lasts, whatever its TTL
     #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = value_parser!(u32).range(1..))]
     pub retention: u32,
@@ -20,4 +44,11 @@ pub struct Options {
     /// How many sandboxes each user other than root may have at once
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(1..=i64::from(MAX_SANDBOXES)))]
     pub max_sandboxes: u32,
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let on_loopback = text.parse().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    on_loopback
+        .or_else(|_| text.parse())
+        .map_err(|_| "write a port, or an address and a port such as 192.0.2.1:9469")
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "report.h"
+#include "stamp.h"
 
 /* A verdict is the second at which the flow must stop. */
 #define DENIED 0
@@ -160,11 +161,11 @@ static __always_inline bool admit_datagram(struct stamp *stamp, const struct san
 	__u32 deadline = judge(stamp, to, peer ? OPEN_FLOW : NEW_FLOW);
 
 	if (deadline == DENIED) {
-		report(stamp, EVENT_PACKET, to, !audits(sandbox));
-		if (!audits(sandbox))
-			return false;
-		deadline = FOREVER;
+		report(stamp, EVENT_PACKET, to, true);
+		return false;
 	}
+	if (audits(sandbox) && !peer)
+		report(stamp, EVENT_PACKET, to, false);
 	remember(peer ?: oldest_peer(stamp), sandbox, to, deadline);
 	return true;
 }

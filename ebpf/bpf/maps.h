@@ -48,14 +48,22 @@ struct {
 	__type(value, struct stamp);
 } stamps SEC(".maps");
 
-/* An entry is needed only from a send until the daemon reads it. */
-struct {
-	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 16384);
-	__uint(pinning, LIBBPF_PIN_BY_NAME);
-	__type(key, struct sender_key);
-	__type(value, struct sender);
-} senders SEC(".maps");
+/*
+ * Who sent each DNS query, and who connected a UDP socket to a denied address.
+ * An entry is needed only until the daemon reads it. They are apart because
+ * connects are cheap, and would crowd out a neighbour's queries.
+ */
+#define SENDER_MAP(name, entries)                     \
+	struct {                                      \
+		__uint(type, BPF_MAP_TYPE_LRU_HASH);  \
+		__uint(max_entries, entries);         \
+		__uint(pinning, LIBBPF_PIN_BY_NAME);  \
+		__type(key, struct sender_key);       \
+		__type(value, struct sender);         \
+	} name SEC(".maps")
+
+SENDER_MAP(askers, 16384);
+SENDER_MAP(diallers, 2048);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);

@@ -22,11 +22,14 @@ struct packet {
 	__u32 transport;
 	/* False if options or extension headers could take it elsewhere than `to`. */
 	bool plain;
+	/* The host's IPsec has wrapped it, so the headers are the tunnel's. */
+	bool wrapped;
 };
 
 static __always_inline bool parse(struct __sk_buff *skb, __u16 protocol, struct packet *packet)
 {
 	__be16 ports[2];
+	__u8 next;
 
 	if (skb->protocol == bpf_htons(ETH_P_IP)) {
 		struct iphdr ip;
@@ -36,7 +39,7 @@ static __always_inline bool parse(struct __sk_buff *skb, __u16 protocol, struct 
 		packet->from.address = from_ipv4(ip.saddr);
 		packet->to.address = from_ipv4(ip.daddr);
 		packet->transport = ip.ihl * 4;
-		packet->plain = packet->transport == sizeof(ip) && ip.protocol == protocol;
+		next = packet->transport == sizeof(ip) ? ip.protocol : IPPROTO_RAW;
 	} else {
 		struct ipv6hdr ip;
 
@@ -45,8 +48,10 @@ static __always_inline bool parse(struct __sk_buff *skb, __u16 protocol, struct 
 		__builtin_memcpy(&packet->from.address, &ip.saddr, sizeof(ip.saddr));
 		__builtin_memcpy(&packet->to.address, &ip.daddr, sizeof(ip.daddr));
 		packet->transport = sizeof(ip);
-		packet->plain = ip.nexthdr == protocol;
+		next = ip.nexthdr;
 	}
+	packet->wrapped = next != protocol && (next == IPPROTO_ESP || next == IPPROTO_UDP);
+	packet->plain = next == protocol || packet->wrapped;
 	packet->from.protocol = packet->to.protocol = protocol;
 	if (!packet->plain)
 		return true;
@@ -60,7 +65,7 @@ static __always_inline bool parse(struct __sk_buff *skb, __u16 protocol, struct 
 /* Where the socket was connected to. The packet says where the host's NAT rules send it. */
 static __always_inline struct endpoint destination_of(const volatile struct bpf_sock *sk)
 {
-	struct endpoint to = { .port = bpf_ntohs(sk->dst_port), .protocol = IPPROTO_TCP };
+	struct endpoint to = { .port = bpf_ntohs(sk->dst_port), .protocol = sk->protocol };
 	/* Both are read first: a read in each branch becomes pointer arithmetic, which is refused. */
 	__be32 ip4 = sk->dst_ip4;
 
@@ -100,7 +105,7 @@ static __always_inline bool is_reset(struct __sk_buff *skb, const struct packet 
 	__u8 flags = 0;
 
 	bpf_skb_load_bytes(skb, packet->transport + TCP_FLAGS_OFFSET, &flags, sizeof(flags));
-	return flags & TCP_RST;
+	return !packet->wrapped && flags & TCP_RST;
 }
 
 static __always_inline int send_tcp(struct __sk_buff *skb, const struct bpf_sock *sk,
@@ -121,7 +126,7 @@ static __always_inline int send_tcp(struct __sk_buff *skb, const struct bpf_sock
 		enum listener listener = find_listener(skb, stamp, &anywhere, &to);
 
 		if (listener == OUR_RESOLVER)
-			publish_sender(stamp, &packet->from);
+			publish_sender(&askers, stamp, &packet->from);
 		if (is_ours(listener) || listener == NOBODY)
 			return PASS;
 		/* An address rule that covers the host's own address does not lead to a sibling. */
@@ -133,7 +138,7 @@ static __always_inline int send_tcp(struct __sk_buff *skb, const struct bpf_sock
 		return local;
 	if (known && still_allowed(peer, sandbox))
 		return PASS;
-	deadline = audits(sandbox) ? FOREVER : judge(stamp, &to, known ? OPEN_FLOW : NEW_FLOW);
+	deadline = judge(stamp, &to, known ? OPEN_FLOW : NEW_FLOW);
 	if (deadline != DENIED) {
 		remember(peer, sandbox, &to, deadline);
 		return PASS;
@@ -148,17 +153,18 @@ deny:
 	return DROP;
 }
 
-static __always_inline int send_udp(struct __sk_buff *skb, struct stamp *stamp,
-				    const struct sandbox *sandbox, const struct packet *packet)
+static __always_inline int send_udp(struct __sk_buff *skb, const struct bpf_sock *sk,
+				    struct stamp *stamp, const struct sandbox *sandbox,
+				    const struct packet *packet)
 {
-	const struct endpoint *to = &packet->to;
+	struct endpoint destination = packet->to, *to = &destination;
 	struct peer *peer;
 
 	if (skb->ifindex == LOOPBACK_IFINDEX) {
 		enum listener listener = find_listener(skb, stamp, &packet->from, to);
 
 		if (listener == OUR_RESOLVER)
-			publish_sender(stamp, &packet->from);
+			publish_sender(&askers, stamp, &packet->from);
 		if (is_ours(listener) || listener == NOBODY)
 			return PASS;
 		if (listener == A_SIBLINGS_RESOLVER ||
@@ -168,6 +174,16 @@ static __always_inline int send_udp(struct __sk_buff *skb, struct stamp *stamp,
 		}
 	}
 	peer = find_peer(stamp, to);
+	/*
+	 * The host's NAT may have changed the destination. If the hooks have allowed
+	 * every one that this socket was given, theirs is the one that counts.
+	 */
+	if (!peer && !(stamp->flags & STAMP_UNJUDGED)) {
+		destination = destination_of(sk);
+		if (!destination.port)
+			return PASS;
+		peer = find_peer(stamp, to);
+	}
 	if (peer && still_allowed(peer, sandbox))
 		return PASS;
 	return admit_datagram(stamp, sandbox, to, peer);
@@ -190,11 +206,11 @@ int egress(struct __sk_buff *skb)
 
 	if (!sk)
 		return DROP;
-	stamp = bpf_sk_storage_get(&stamps, sk, NULL, 0);
 	/* The kernel's own sockets, as for neighbour discovery, are in the cgroup that made the namespace. */
-	if (!stamp)
-		return sk->type == SOCK_RAW;
-	if (!parse(skb, sk->protocol, &packet))
+	if (sk->type == SOCK_RAW)
+		return PASS;
+	stamp = stamp_of_packet(skb, sk);
+	if (!stamp || !parse(skb, sk->protocol, &packet))
 		return DROP;
 	sandbox = bpf_map_lookup_elem(&sandboxes, &stamp->sandbox);
 	/* The kernel still sends what a finished process left in its sockets, and closes them. */
@@ -207,7 +223,7 @@ int egress(struct __sk_buff *skb)
 	}
 	if (sk->protocol == IPPROTO_TCP)
 		return send_tcp(skb, sk, stamp, sandbox, &packet);
-	return send_udp(skb, stamp, sandbox, &packet);
+	return send_udp(skb, sk, stamp, sandbox, &packet);
 }
 
 /* Only the host may reach a sandbox's listeners, and the sandbox may answer it. */
@@ -219,23 +235,26 @@ int ingress(struct __sk_buff *skb)
 	struct packet packet = {};
 	struct sandbox *sandbox;
 	struct stamp *stamp;
+	struct peer *peer;
 
 	if (!sk)
 		return DROP;
 	if (sk->protocol == IPPROTO_TCP)
 		return local || sk->state != BPF_TCP_LISTEN;
-	stamp = bpf_sk_storage_get(&stamps, sk, NULL, 0);
+	stamp = stamp_of_packet(skb, sk);
 	if (!stamp || !parse(skb, IPPROTO_UDP, &packet) || !packet.plain)
 		return DROP;
 	sandbox = bpf_map_lookup_elem(&sandboxes, &stamp->sandbox);
 	if (!sandbox)
 		return DROP;
-	if (find_peer(stamp, &packet.from))
+	peer = find_peer(stamp, &packet.from);
+	if (peer && peer->generation == sandbox->generation)
 		return PASS;
 	if (!local)
-		return audits(sandbox) || judge(stamp, &packet.from, OPEN_FLOW) != DENIED;
-	if (is_loopback(&packet.from.address) &&
+		return judge(stamp, &packet.from, OPEN_FLOW) != DENIED;
+	/* A service that a rule opened is remembered by the egress hook, with the rule's deadline. */
+	if (is_loopback(&packet.from.address) && judge(stamp, &packet.from, OPEN_FLOW) == DENIED &&
 	    find_listener(skb, stamp, &packet.to, &packet.from) == THE_HOSTS)
-		remember(oldest_peer(stamp), sandbox, &packet.from, FOREVER);
+		remember(peer ?: oldest_peer(stamp), sandbox, &packet.from, FOREVER);
 	return PASS;
 }

@@ -63,12 +63,13 @@ static __always_inline void identify(struct process *process)
 }
 
 /* Lets the daemon find the process behind a DNS query, or behind a datagram that nftables refuses. */
-static __always_inline void publish_sender(const struct stamp *stamp, const struct endpoint *endpoint)
+static __always_inline void publish_sender(void *map, const struct stamp *stamp,
+					   const struct endpoint *endpoint)
 {
 	struct sender_key key = { .sandbox = stamp->sandbox, .endpoint = *endpoint };
 	struct sender sender = { .time = bpf_ktime_get_boot_ns(), .process = stamp->user };
 
-	bpf_map_update_elem(&senders, &key, &sender, BPF_ANY);
+	bpf_map_update_elem(map, &key, &sender, BPF_ANY);
 }
 
 /*

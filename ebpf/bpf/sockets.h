@@ -4,7 +4,6 @@
 #include "judge.h"
 
 #define DNS_PORT 53
-#define MAX_CGROUP_LEVELS 16
 
 /* How long a denied connect waits at most, in the kernel's ticks. Set at load. */
 volatile const __u32 hold_jiffies;
@@ -15,23 +14,12 @@ static __always_inline int fail(int error)
 	return 0;
 }
 
-static __always_inline __u64 current_sandbox(void)
-{
-	for (int level = 1; level < MAX_CGROUP_LEVELS; level++) {
-		__u64 id = bpf_get_current_ancestor_cgroup_id(level);
-
-		if (!id || bpf_map_lookup_elem(&sandboxes, &id))
-			return id;
-	}
-	return 0;
-}
-
 /* Later hooks go by the stamp: "current" is someone else once a socket changes hands. */
 SEC("cgroup/sock_create")
 int sock_create(struct bpf_sock *sk)
 {
 	struct endpoint nowhere = { .protocol = sk->protocol };
-	__u64 sandbox = current_sandbox();
+	__u64 sandbox = sandbox_of_caller();
 	struct stamp *stamp;
 
 	if (!sandbox)
@@ -39,10 +27,9 @@ int sock_create(struct bpf_sock *sk)
 	/* Runtimes try Multipath TCP first and fall back to TCP: that is no denial. */
 	if (sk->protocol == IPPROTO_MPTCP)
 		return fail(EPROTONOSUPPORT);
-	stamp = bpf_sk_storage_get(&stamps, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+	stamp = stamp_as(sk, sandbox, 0);
 	if (!stamp)
 		return fail(ENOBUFS);
-	stamp->sandbox = sandbox;
 	if ((sk->type == SOCK_STREAM && sk->protocol == IPPROTO_TCP) ||
 	    (sk->type == SOCK_DGRAM && sk->protocol == IPPROTO_UDP))
 		return 1;
@@ -143,7 +130,6 @@ static __always_inline int connect_tcp(struct bpf_sock_addr *ctx, bool v6, struc
 	struct endpoint anywhere = {};
 	enum listener listener = THE_HOSTS;
 	__u32 deadline;
-	bool reported;
 
 	/* During an upgrade the old and the new hook both run, and the first may have held it. */
 	if (stamp->flags == STAMP_HELD && !to->port && is_localhost(&to->address))
@@ -161,18 +147,19 @@ static __always_inline int connect_tcp(struct bpf_sock_addr *ctx, bool v6, struc
 		/* Not left to the kernel: a NAT rule could lead from that port to anywhere. */
 		if (listener == NOBODY)
 			return fail(ECONNREFUSED);
-		reported = report(stamp, EVENT_CONNECT, to, !audits(sandbox));
-		if (!audits(sandbox))
-			return reported ? hold(ctx, v6, stamp, sandbox, to) : fail(EPERM);
-		deadline = FOREVER;
+		if (!report(stamp, EVENT_CONNECT, to, true))
+			return fail(EPERM);
+		return hold(ctx, v6, stamp, sandbox, to);
 	}
+	if (audits(sandbox) && listener != NOBODY)
+		report(stamp, EVENT_CONNECT, to, false);
 	remember(&stamp->peers[0], sandbox, to, deadline);
 	return 1;
 }
 
 static __always_inline int on_connect(struct bpf_sock_addr *ctx, bool v6)
 {
-	struct stamp *stamp = bpf_sk_storage_get(&stamps, ctx->sk, NULL, 0);
+	struct stamp *stamp = stamp_of_call(ctx);
 	struct sandbox *sandbox = stamp ? bpf_map_lookup_elem(&sandboxes, &stamp->sandbox) : NULL;
 	struct endpoint to = get_endpoint(ctx, v6);
 
@@ -184,14 +171,18 @@ static __always_inline int on_connect(struct bpf_sock_addr *ctx, bool v6)
 	if (to.protocol == IPPROTO_TCP)
 		return connect_tcp(ctx, v6, stamp, sandbox, &to);
 	/* Resolvers connect UDP sockets only to rank addresses, so UDP is judged when it is sent. */
-	if (!is_loopback(&to.address) && judge(stamp, &to, NEW_FLOW) == DENIED)
-		publish_sender(stamp, &to);
+	if (is_loopback(&to.address)) {
+		stamp->flags |= STAMP_UNJUDGED;
+	} else if (judge(stamp, &to, NEW_FLOW) == DENIED) {
+		stamp->flags |= STAMP_UNJUDGED;
+		publish_sender(&diallers, stamp, &to);
+	}
 	return 1;
 }
 
 static __always_inline int on_sendmsg(struct bpf_sock_addr *ctx, bool v6)
 {
-	struct stamp *stamp = bpf_sk_storage_get(&stamps, ctx->sk, NULL, 0);
+	struct stamp *stamp = stamp_of_call(ctx);
 	struct sandbox *sandbox = stamp ? bpf_map_lookup_elem(&sandboxes, &stamp->sandbox) : NULL;
 	struct endpoint to = get_endpoint(ctx, v6);
 	struct peer *peer;
@@ -199,9 +190,11 @@ static __always_inline int on_sendmsg(struct bpf_sock_addr *ctx, bool v6)
 	if (!stamp || !sandbox)
 		return fail(EPERM);
 	peer = find_peer(stamp, &to);
-	if (to.port != DNS_PORT && peer && still_allowed(peer, sandbox))
+	if (to.port != DNS_PORT && !is_loopback(&to.address) && peer && still_allowed(peer, sandbox))
 		return 1;
 	identify(&stamp->user);
+	if (to.port == DNS_PORT || is_loopback(&to.address))
+		stamp->flags |= STAMP_UNJUDGED;
 	if (to.port == DNS_PORT)
 		return steer(ctx, v6, stamp, sandbox, &to) ? 1 : fail(ENETUNREACH);
 	/* Who receives on loopback depends on the source, which only the egress hook knows. */
@@ -239,13 +232,16 @@ static __always_inline bool is_taken(void *ctx, const struct stamp *stamp, const
 /* With SO_REUSEPORT, or SO_REUSEADDR on UDP, a sandbox could share a port and take its traffic. */
 static __always_inline int on_bind(struct bpf_sock_addr *ctx, bool v6)
 {
-	struct stamp *stamp = bpf_sk_storage_get(&stamps, ctx->sk, NULL, 0);
+	struct stamp *stamp = stamp_of_call(ctx);
 	struct endpoint at = get_endpoint(ctx, v6);
 
 	if (!stamp)
 		return fail(EPERM);
 	if (!at.port)
 		return 1;
+	/* Its own queries would never arrive there, but the daemon's could. */
+	if (at.port == DNS_PORT)
+		return fail(EACCES);
 	if (is_taken(ctx, stamp, &at))
 		return fail(EADDRINUSE);
 	return 1;

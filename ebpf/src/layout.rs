@@ -35,6 +35,8 @@ macro_rules! shared {
 }
 
 shared! {
+    /// Goes up when a pinned map changes in a way that older programs cannot share.
+    const LAYOUT_VERSION: u32 = 1;
     /// How many sandboxes a host can hold.
     const MAX_SANDBOXES: u32 = 4096;
     /// How many separate port ranges one address can have for one protocol.
@@ -42,7 +44,7 @@ shared! {
     /// How many peers a UDP socket remembers.
     const MAX_PEERS: usize = 8;
 
-    /// [`Sandbox::flags`]: report what the policy denies, and let it pass.
+    /// [`Sandbox::flags`]: report the flows that pass too, for the daemon to judge.
     const SANDBOX_AUDIT: u32 = 1;
 
     /// [`GrantKey::kind`]: an address rule.
@@ -156,7 +158,8 @@ shared! {
         peers: [Peer; MAX_PEERS],
     }
 
-    /// The key of `senders`: the source of a DNS query, or where a UDP socket is connected to.
+    /// The key of `askers`, with the source of a DNS query, and of `diallers`, with the
+    /// destination of a UDP socket.
     struct SenderKey as sender_key {
         /// The cgroup id.
         sandbox: u64,
@@ -166,7 +169,7 @@ shared! {
         padding: u32,
     }
 
-    /// The value of `senders`.
+    /// The value of `askers` and `diallers`.
     struct Sender as sender {
         /// Nanoseconds since boot.
         time: u64,
@@ -204,7 +207,7 @@ shared! {
         from: Endpoint,
         /// One of `EVENT_*`.
         kind: u8,
-        /// 0 if audit mode let it pass.
+        /// 0 for a flow that passed, in audit mode.
         enforced: u8,
         /// The socket's address family, where there is a cookie.
         family: u8,

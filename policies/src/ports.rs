@@ -74,6 +74,11 @@ impl Ports {
         self.combine(other, |ours, theirs| ours.filter(|_| theirs.is_none()))
     }
 
+    /// The ports that are in `other` too, whatever its times.
+    pub(crate) fn within(&self, other: &Self) -> Self {
+        self.combine(other, |ours, theirs| ours.filter(|_| theirs.is_some()))
+    }
+
     /// The lowest span that overlaps a range.
     pub(crate) fn first_within(&self, protocol: Protocol, ports: PortRange) -> Option<&Span> {
         let below = |span: &Span| (span.protocol, span.ports.last()) < (protocol, ports.first());

@@ -40,11 +40,13 @@ pub enum Reason {
     MalformedQuery,
     /// Not policy: the resolver is down or a kernel write failed. Set only by the daemon.
     Outage,
+    /// The host's administrator allows it to no sandbox.
+    Ceiling,
 }
 
 impl Reason {
     /// Every reason.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::UnlistedName,
         Self::UnlistedPort,
         Self::DenyRule,
@@ -58,6 +60,7 @@ impl Reason {
         Self::PacketShape,
         Self::MalformedQuery,
         Self::Outage,
+        Self::Ceiling,
     ];
 
     /// The name in logs and filters, such as `unlisted-name`.
@@ -76,6 +79,7 @@ impl Reason {
             Self::PacketShape => "packet-shape",
             Self::MalformedQuery => "malformed-query",
             Self::Outage => "outage",
+            Self::Ceiling => "ceiling",
         }
     }
 
@@ -96,6 +100,7 @@ impl Reason {
             Self::SocketType => "only TCP and UDP sockets are allowed",
             Self::PacketShape => "packets with IP options or extension headers are not allowed",
             Self::MalformedQuery => "the DNS query is malformed",
+            Self::Ceiling => "the host's administrator allows it to no sandbox",
             Self::Outage => {
                 "the resolver or the firewall failed, which is an outage and not policy"
             }

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -80,6 +80,18 @@ impl Rule {
             )),
             _ => None,
         }
+    }
+
+    /// Rules that together allow everything, some of which no text can spell.
+    pub(crate) fn everything() -> impl Iterator<Item = Self> {
+        let ranges = [Ipv4Net::default().into(), Ipv6Net::default().into()].map(Target::Network);
+        let targets =
+            ranges.into_iter().chain([Target::Wildcard(DomainName::from_labels([])), Target::Host]);
+        targets.flat_map(|target| {
+            EVERY_PORT
+                .iter()
+                .map(move |&service| Self { target: target.clone(), service: Some(service) })
+        })
     }
 
     /// The ports that the rule opens in an allow list.

@@ -5,6 +5,7 @@
 //   dial spray ADDRESS PORT COUNT      send datagrams, each to the next of 50,000 ports
 //   dial stream ADDRESS PORT COUNT     send datagrams on one connected socket
 //   dial stay ADDRESS PORT             connect, echo until the connection ends, and print why it did
+//   dial serve-udp ADDRESS PORT        echo datagrams in the background; exits once it listens
 //   dial with-socket ADDRESS PORT      connect with a Unix socket for stderr, and print what came
 //   dial with-full-pipe ADDRESS PORT   connect with a full pipe for stderr, and print its mode
 //
@@ -64,6 +65,18 @@ static int stay(void)
 	return 0;
 }
 
+static int serve_udp(void)
+{
+	struct sockaddr *address = (struct sockaddr *)&peer;
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+	socklen_t size = sizeof peer;
+	if (bind(fd, address, size) || daemon(0, 0))
+		return 1;
+	for (ssize_t length; (length = recvfrom(fd, buffer, sizeof buffer, 0, address, &size)) >= 0;)
+		sendto(fd, buffer, length, 0, address, size);
+	return 1;
+}
+
 static int with_socket(void)
 {
 	int pair[2];
@@ -94,5 +107,7 @@ int main(int argc, char **argv)
 		return repeat(argv[1], atoi(argv[4]));
 	if (!strcmp(argv[1], "stay"))
 		return stay();
+	if (!strcmp(argv[1], "serve-udp"))
+		return serve_udp();
 	return strcmp(argv[1], "with-socket") ? with_full_pipe() : with_socket();
 }

@@ -87,6 +87,15 @@ fn tries_of_a_search_domain_get_no_line(lab: &Lab) {
     one(told(&mut sandbox, "fetch-go denied.test"), &["agentbox: denied.test is"]);
 }
 
+#[apply(on_native)]
+fn a_real_name_under_the_search_domain_gets_its_line(lab: &Lab) {
+    lab.set_resolv_conf(format!("nameserver {RESOLVER}\nsearch corp.test"));
+    let mut sandbox = lab.sandbox("");
+    for name in ["git.dev.corp.test", "denied.test"] {
+        one(told(&mut sandbox, format!("lookup-glibc {name}")), &[&format!("agentbox: {name} is")]);
+    }
+}
+
 #[apply(on_both_backends)]
 fn a_redirect_to_an_unlisted_host_names_that_host(lab: &Lab) {
     let listener = world::enter(|| TcpListener::bind((A, 8000))).unwrap();
@@ -105,7 +114,11 @@ fn a_redirect_to_an_unlisted_host_names_that_host(lab: &Lab) {
 fn the_line_arrives_a_thousand_times_out_of_a_thousand_with_every_core_busy(lab: &Lab) {
     static DONE: AtomicBool = AtomicBool::new(false);
     for _ in 0..thread::available_parallelism().unwrap().get() {
-        thread::spawn(|| while !DONE.load(Ordering::Relaxed) {});
+        thread::spawn(|| {
+            while !DONE.load(Ordering::Relaxed) {
+                std::hint::spin_loop()
+            }
+        });
     }
     let mut sandbox = lab.sandbox("");
     for client in ["curl -s http://HOST", "probe tcp HOST 80"] {

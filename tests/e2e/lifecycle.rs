@@ -42,6 +42,22 @@ fn a_restarted_daemon_takes_its_sandboxes_back_and_doubles_nothing(lab: &Lab) {
     lab.expect_no_leftovers();
 }
 
+#[apply(on_container)]
+fn no_answer_comes_before_its_grant_while_the_daemon_restarts(lab: &Lab) {
+    let mut sandbox = lab.sandbox("--allow *.example.test");
+    sandbox.begin(
+        "i=0; until [ -e stop ]; do i=$((i + 1))
+            probe tcp n$i.example.test 80 >/dev/null 2>&1; [ $? != 1 ] || exit 1; done",
+    );
+    for _ in 0..4 {
+        let fetched = lab.web.connections().len();
+        eventually("it fetches", || lab.web.connections().len() > fetched);
+        lab.daemon.start();
+    }
+    std::fs::write(ALICE.workspace().join("stop"), "").unwrap();
+    sandbox.end().ok();
+}
+
 #[apply(on_both_backends)]
 fn a_sandbox_whose_run_was_killed_while_the_daemon_was_dead_is_removed(lab: &Lab) {
     let mut sandbox = lab.sandbox("--allow allowed.test");

@@ -53,7 +53,7 @@ fn a_rule_works_once_added_and_its_connections_are_reset_once_it_is_removed(lab:
     sandbox.fetch(A, 80).refused();
     sandbox.fetch("allowed.test", 80).unresolved();
     assert_eq!(lab.packets.to(A), packets);
-    assert!(!lab.ruleset(&sandbox).elements("learned_ranges4").contains(&A.to_string()));
+    assert!(!lab.ruleset(&sandbox).elements("learned_hosts4").contains(&A.to_string()));
 
     let changes = ALICE.sh("agentboxctl deny-log --json | grep '\"policy\"'").ok();
     let uid = ALICE.sh("id -u").ok();
@@ -91,6 +91,22 @@ fn revoking_another_rule_does_not_cut_a_connection_whose_address_has_expired(lab
     eventually("the address expires", || sandbox.fetch(A, 80).status != 0);
     ALICE.sh("agentboxctl revoke box-1 denied.test").ok();
     echoes(&mut server);
+}
+
+#[apply(on_native)]
+fn revoking_another_rule_does_not_cut_a_connection_whose_address_was_crowded_out(lab: &Lab) {
+    lab.daemon.restart_with("--max-addresses 4");
+    let listener = listen();
+    let mut sandbox =
+        lab.sandbox("--allow allowed.test:* --allow denied.test --allow *.example.test");
+    sandbox.fetch("allowed.test", 80).prints(A);
+    let mut server = stay(&mut sandbox, &listener, A);
+    sandbox.sh("for i in 1 2 3 4 5; do lookup-musl n$i.example.test; done").ok();
+    sandbox.fetch(A, 80).refused();
+    ALICE.sh("agentboxctl revoke box-1 denied.test").ok();
+    echoes(&mut server);
+    ALICE.sh("agentboxctl revoke box-1 allowed.test:*").ok();
+    both_ends_are_reset(&mut sandbox, A, server);
 }
 
 #[apply(on_both_backends)]

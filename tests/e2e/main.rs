@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binaries and real clients, each test on a lab host of its own.
 
 mod addresses;
+mod administration;
 mod agentfile;
 mod answers;
 mod clients;
@@ -14,6 +15,7 @@ mod doctor;
 mod explanations;
 mod first_instruction;
 mod grants;
+mod host_network;
 mod hostile_dns;
 mod lab_itself;
 mod learning;

@@ -4,11 +4,14 @@ use std::os::fd::BorrowedFd;
 
 use agentbox_api::{Error, GROUP};
 use nix::unistd::Group;
-use tokio::net::UnixStream;
 
-use crate::host::{cgroup, process::Process};
+use crate::{
+    daemon::Daemon,
+    host::{cgroup, process::Process},
+};
 
 /// Root, or a member of the group, outside any sandbox.
+#[derive(Clone)]
 pub struct Caller {
     pub uid: u32,
     pub process: Process,
@@ -20,20 +23,14 @@ pub fn group() -> Option<u32> {
 
 impl Caller {
     /// The error says why the caller is refused.
-    pub fn of(stream: &UnixStream) -> Result<Self, String> {
+    pub fn new(daemon: &Daemon, uid: u32, pid: u32) -> Result<Self, String> {
         let inspect = || {
-            let peer = stream.peer_cred()?;
-            let process = Process::find(peer.pid().unwrap_or(0) as u32)?;
-            std::io::Result::Ok((
-                peer.uid(),
-                process,
-                process.status()?,
-                cgroup::is_sandboxed(process)?,
-            ))
+            let process = Process::find(pid)?;
+            std::io::Result::Ok((process, process.status()?, process.cgroup()?))
         };
-        let (uid, process, status, is_sandboxed) = inspect()
+        let (process, status, cgroup) = inspect()
             .map_err(|_| "agentboxd cannot see your process: call it from its own PID namespace")?;
-        if is_sandboxed {
+        if cgroup::is_in_slice(&cgroup) || daemon.registry.lock().has_adopted(&cgroup) {
             Err("a sandbox cannot use agentboxd: ask the user to run this outside".into())
         } else if !status.uids.contains(&uid) {
             Err("your process has changed its user since it connected: connect again".into())
@@ -53,7 +50,7 @@ impl Caller {
             child.status().is_ok_and(|status| {
                 // A setuid bubblewrap keeps the caller's real uid, as does all that the caller may signal.
                 status.parent == self.process.pid && status.uids.first() == Some(&self.uid)
-            }) && cgroup::is_sandboxed(*child).is_ok_and(|sandboxed| !sandboxed)
+            }) && child.cgroup().is_ok_and(|path| !cgroup::is_in_slice(&path))
         };
         let child = Process::from_pidfd(pidfd).ok().filter(is_ours);
         child.ok_or_else(|| {

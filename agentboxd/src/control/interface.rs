@@ -2,34 +2,81 @@
 
 use std::{os::fd::AsFd, sync::Arc};
 
-use agentbox_api::{Backend, Error, Lease, Notice, Request, SandboxStatus};
+use agentbox_api::{Adoption, Backend, Error, Lease, Notice, Request, SandboxStatus};
 use agentbox_policies::{Network, Rule};
 use tokio::task::{JoinHandle, spawn_blocking};
-use zbus::OwnedFd;
+use zbus::{Connection, OwnedFd, fdo::DBusProxy, message::Header, object_server::SignalEmitter};
 
 use super::{Caller, failed};
 use crate::{
     daemon::Daemon,
-    sandbox::{self, Change, Sandbox},
+    sandbox::{self, Arrival, Change, Sandbox},
 };
 
 /// What one connection sees.
 pub struct Interface {
     pub daemon: Arc<Daemon>,
-    pub caller: Result<Arc<Caller>, String>,
+    pub peer: Peer,
+}
+
+pub enum Peer {
+    /// One caller, or why it is refused.
+    Socket(Result<Caller, String>),
+    /// Anyone: the bus says who sent each call.
+    Bus,
+    Relay(Arc<Sandbox>),
 }
 
 impl Interface {
-    fn caller(&self) -> Result<&Arc<Caller>, Error> {
-        self.caller.as_ref().map_err(|why| Error::NotPermitted(why.clone()))
+    async fn caller(&self, bus: &Connection, call: &Header<'_>) -> Result<Caller, Error> {
+        match (&self.peer, call.sender()) {
+            (Peer::Socket(caller), _) => caller.clone(),
+            (Peer::Bus, Some(sender)) => {
+                let bus = DBusProxy::new(bus).await?;
+                let who = bus.get_connection_credentials(sender.clone().into()).await;
+                match who.ok().and_then(|who| who.unix_user_id().zip(who.process_id())) {
+                    Some((uid, pid)) => Caller::new(&self.daemon, uid, pid),
+                    None => Err("the bus does not say who you are".into()),
+                }
+            }
+            _ => Err("a relay can only take notices".into()),
+        }
+        .map_err(Error::NotPermitted)
     }
 
-    fn find(&self, sandbox: &str) -> Result<Arc<Sandbox>, Error> {
-        self.daemon.registry.lock().find(self.caller()?.uid, sandbox)
+    async fn root(&self, bus: &Connection, call: &Header<'_>) -> Result<Arc<Daemon>, Error> {
+        match self.caller(bus, call).await?.uid {
+            0 => Ok(self.daemon.clone()),
+            _ => Err(Error::NotPermitted("only root may do this: use sudo".into())),
+        }
     }
 
-    fn change(&self, sandbox: &str, change: Change) -> Result<bool, Error> {
-        self.find(sandbox)?.change(change, self.caller()?.uid)
+    async fn find(
+        &self,
+        bus: &Connection,
+        call: &Header<'_>,
+        sandbox: &str,
+    ) -> Result<(Arc<Sandbox>, Caller), Error> {
+        let caller = self.caller(bus, call).await?;
+        Ok((self.daemon.registry.lock().find(caller.uid, sandbox)?, caller))
+    }
+
+    /// The sandbox that the caller relays for.
+    async fn held(
+        &self,
+        bus: &Connection,
+        call: &Header<'_>,
+        sandbox: &str,
+    ) -> Result<Arc<Sandbox>, Error> {
+        if let Peer::Relay(sandbox) = &self.peer {
+            return Ok(sandbox.clone());
+        }
+        match self.find(bus, call, sandbox).await? {
+            (sandbox, caller) if sandbox.holder == caller.process => Ok(sandbox),
+            _ => Err(Error::NotPermitted(
+                "only the process that made the sandbox may do this".into(),
+            )),
+        }
     }
 }
 
@@ -37,43 +84,95 @@ impl Interface {
 // half done.
 #[zbus::interface(name = "org.agentbox.Daemon1")]
 impl Interface {
-    async fn create(&self, request: Request) -> Result<Lease, Error> {
-        let (daemon, caller) = (self.daemon.clone(), self.caller()?.clone());
+    async fn create(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        request: Request,
+    ) -> Result<Lease, Error> {
+        let (daemon, caller) = (self.daemon.clone(), self.caller(bus, &call).await?);
         let network = parse_policy(request.policy.clone()).await?;
-        outcome(tokio::spawn(
-            async move { sandbox::create(&daemon, &caller, request, network).await },
-        ))
-        .await?
+        let create = async move { sandbox::create(&daemon, &caller, request, network).await };
+        outcome(tokio::spawn(create)).await?
     }
 
-    async fn place(&self, sandbox: &str, child: OwnedFd) -> Result<(), Error> {
-        let (sandbox, child) = (self.find(sandbox)?, self.caller()?.child(child.as_fd())?);
+    async fn adopt(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        adoption: Adoption,
+    ) -> Result<(), Error> {
+        let daemon = self.root(bus, &call).await?;
+        let adopt = async move { sandbox::adopt(&daemon, adoption, Arrival::Gated).await };
+        outcome(tokio::spawn(adopt)).await?.map_err(failed)
+    }
+
+    async fn reload(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+    ) -> Result<(), Error> {
+        let daemon = self.root(bus, &call).await?;
+        outcome(tokio::spawn(async move { daemon.reload().await })).await?.map_err(failed)
+    }
+
+    async fn problems(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+    ) -> Result<Vec<String>, Error> {
+        let problems = self.daemon.host.problems();
+        // They can name other users' sandboxes.
+        Ok(match (self.caller(bus, &call).await?.uid, problems.len()) {
+            (0, _) | (_, 0) => problems,
+            (_, count) => vec![format!("agentboxd has {count} problems, which root can see")],
+        })
+    }
+
+    async fn place(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        sandbox: &str,
+        child: OwnedFd,
+    ) -> Result<(), Error> {
+        let (sandbox, caller) = self.find(bus, &call, sandbox).await?;
+        let child = caller.child(child.as_fd())?;
         if sandbox.backend != Backend::Native {
             return Err(Error::Invalid("a container is placed by its engine".into()));
         }
         self.daemon.host.cgroups.place(&sandbox.id, child).await.map_err(failed)
     }
 
-    async fn remove(&self, sandbox: &str) -> Result<(), Error> {
-        let (daemon, sandbox) = (self.daemon.clone(), self.find(sandbox)?);
+    async fn remove(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        sandbox: &str,
+    ) -> Result<(), Error> {
+        let (daemon, (sandbox, _)) = (self.daemon.clone(), self.find(bus, &call, sandbox).await?);
         outcome(tokio::spawn(async move { sandbox::remove(&daemon, &sandbox).await })).await
     }
 
-    fn list(&self) -> Result<Vec<SandboxStatus>, Error> {
-        let visible: Vec<_> =
-            self.daemon.registry.lock().visible(self.caller()?.uid).cloned().collect();
+    async fn list(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+    ) -> Result<Vec<SandboxStatus>, Error> {
+        let uid = self.caller(bus, &call).await?.uid;
+        let visible: Vec<_> = self.daemon.registry.lock().visible(uid).cloned().collect();
         let mut list: Vec<_> = visible.iter().map(|sandbox| sandbox.status()).collect();
         list.sort_by(|a, b| a.started.cmp(&b.started));
         Ok(list)
     }
 
-    async fn next_notice(&self, sandbox: &str) -> Result<Notice, Error> {
-        let sandbox = self.find(sandbox)?;
-        if sandbox.holder != self.caller()?.process {
-            return Err(Error::NotPermitted(
-                "notices go to the process that made the sandbox".into(),
-            ));
-        }
+    async fn next_notice(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        sandbox: &str,
+    ) -> Result<Notice, Error> {
+        let sandbox = self.held(bus, &call, sandbox).await?;
         sandbox
             .relay
             .next()
@@ -81,30 +180,81 @@ impl Interface {
             .ok_or_else(|| Error::NotFound(format!("{} has ended", sandbox.name)))
     }
 
-    fn publish(&self, sandbox: &str, listeners: Vec<OwnedFd>, port: u16) -> Result<(), Error> {
-        self.find(sandbox)?.publish(port, listeners.into_iter().map(Into::into).collect())
+    async fn publish(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        sandbox: &str,
+        listeners: Vec<OwnedFd>,
+        port: u16,
+    ) -> Result<(), Error> {
+        let (sandbox, _) = self.find(bus, &call, sandbox).await?;
+        sandbox.publish(port, listeners.into_iter().map(Into::into).collect())
     }
 
-    async fn dial(&self, sandbox: &str, port: u16) -> Result<OwnedFd, Error> {
-        Ok(self.find(sandbox)?.dial(port).await?.into())
+    async fn dial(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        sandbox: &str,
+        port: u16,
+    ) -> Result<OwnedFd, Error> {
+        Ok(self.held(bus, &call, sandbox).await?.dial(port).await?.into())
     }
 
-    fn allow(&self, sandbox: &str, rule: &str, seconds: u32) -> Result<(), Error> {
-        self.change(sandbox, Change::Allow(parse_rule(rule)?, seconds)).map(drop)
+    async fn allow(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        sandbox: &str,
+        rule: &str,
+        seconds: u32,
+    ) -> Result<(), Error> {
+        let (sandbox, caller) = self.find(bus, &call, sandbox).await?;
+        sandbox.change(Change::Allow(parse_rule(rule)?, seconds), caller.uid).map(drop)
     }
 
-    fn revoke(&self, sandbox: &str, rule: &str, seconds: u32) -> Result<bool, Error> {
-        self.change(sandbox, Change::Revoke(parse_rule(rule)?, seconds))
+    async fn revoke(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        sandbox: &str,
+        rule: &str,
+        seconds: u32,
+    ) -> Result<bool, Error> {
+        let (sandbox, caller) = self.find(bus, &call, sandbox).await?;
+        sandbox.change(Change::Revoke(parse_rule(rule)?, seconds), caller.uid)
     }
 
-    fn get_policy(&self, sandbox: &str) -> Result<String, Error> {
-        Ok(self.find(sandbox)?.policy_text())
+    async fn get_policy(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        sandbox: &str,
+    ) -> Result<String, Error> {
+        Ok(self.find(bus, &call, sandbox).await?.0.policy_text())
     }
 
-    async fn set_policy(&self, sandbox: &str, policy: String) -> Result<(), Error> {
-        self.find(sandbox)?;
-        self.change(sandbox, Change::Replace(parse_policy(policy).await?)).map(drop)
+    async fn set_policy(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        sandbox: &str,
+        policy: String,
+    ) -> Result<(), Error> {
+        self.caller(bus, &call).await?;
+        let network = parse_policy(policy).await?;
+        let (sandbox, caller) = self.find(bus, &call, sandbox).await?;
+        sandbox.change(Change::Replace(network), caller.uid).map(drop)
     }
+
+    #[zbus(signal)]
+    pub async fn denied(
+        emitter: &SignalEmitter<'_>,
+        sandbox: &str,
+        owner: u32,
+        entry: &str,
+    ) -> zbus::Result<()>;
 }
 
 fn parse_rule(text: &str) -> Result<Rule, Error> {

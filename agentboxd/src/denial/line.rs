@@ -39,6 +39,14 @@ pub fn line(denial: &Denial, sandbox: &SandboxName) -> Option<String> {
         Reason::SearchSuffix | Reason::MalformedQuery => return None,
         Reason::UnlistedName if denial.name.as_ref().is_some_and(is_reverse) => return None,
         Reason::UnlistedName => format!("{what} {POLICY}. {FINAL} {}", allow(&name_rule)),
+        Reason::UnlistedPort
+            if (denial.protocol, denial.port) == (Some(Protocol::Udp), Some(443)) =>
+        {
+            format!(
+                "{what}, which HTTP/3 uses, {POLICY}. Most clients go on over TCP. {}",
+                allow(&what)
+            )
+        }
         Reason::UnlistedPort => {
             format!(
                 "{what} {POLICY}: the host is allowed, but not this port. {FINAL} {}",
@@ -94,6 +102,10 @@ pub fn line(denial: &Denial, sandbox: &SandboxName) -> Option<String> {
         Reason::PacketShape => format!(
             "a packet to {address} with IP options or extension headers {POLICY}. {FINAL} No rule \
              can allow it."
+        ),
+        Reason::Ceiling => format!(
+            "{what} is blocked by the network policy of this host's administrator, for every sandbox. \
+             {FINAL} No rule of the sandbox's can allow it: ask the user to ask the administrator."
         ),
         Reason::Outage => format!(
             "{what} is allowed, but could not be looked up: {}. This is an outage, not a denial; \

@@ -1,5 +1,6 @@
 //! A denial's way from the kernel or the resolver to the log, and to the process that met it.
 
+mod announce;
 mod archive;
 mod line;
 mod log;
@@ -13,6 +14,7 @@ use agentbox_policies::{DomainName, Protocol, Reason, Rule};
 use jiff::Timestamp;
 
 pub use self::{
+    announce::Announcer,
     archive::Archive,
     line::line,
     log::RunLog,

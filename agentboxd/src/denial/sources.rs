@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use agentbox_api::{Backend, log::Kind};
+use agentbox_api::log::Kind;
 use agentbox_ebpf::{self as ebpf, Event};
 use agentbox_policies::{Protocol, Reason};
 use aya::maps::{MapData, RingBuf};
@@ -16,7 +16,7 @@ use super::Denial;
 use crate::{
     clock,
     daemon::Daemon,
-    host::{cgroup::CgroupId, readiness::readable},
+    host::{cgroup::CgroupId, descriptors::readable},
     kernel::{connections::Connection, namespace::Namespace, nft::Refusal, protocol_of},
     sandbox::Sandbox,
 };
@@ -67,13 +67,8 @@ pub fn catch_up(daemon: &Daemon, sandbox: &Sandbox) {
 
 /// Logs the counts of what was lost.
 pub fn settle(daemon: &Daemon, sandboxes: &[Arc<Sandbox>]) {
-    settle_refusals(daemon, &daemon.host.namespace);
-    for sandbox in sandboxes {
-        sandbox.settle_events();
-        if let (Backend::Container, Some(namespace)) = (sandbox.backend, sandbox.namespace()) {
-            settle_refusals(daemon, &namespace);
-        }
-    }
+    daemon.host.namespaces().iter().for_each(|namespace| settle_refusals(daemon, namespace));
+    sandboxes.iter().for_each(|sandbox| sandbox.settle_events());
 }
 
 fn settle_refusals(daemon: &Daemon, namespace: &Namespace) {
@@ -108,21 +103,21 @@ fn read_events(daemon: &Daemon, most: usize) -> bool {
 
 fn on_event(sandbox: &Sandbox, event: &Event) {
     let to = event.to.socket_addr();
+    let enforced = event.enforced != 0;
     let denial = match (event.kind, protocol_of(event.to.protocol)) {
         (ebpf::EVENT_PARKED, _) => None,
-        (ebpf::EVENT_CONNECT, Some(protocol)) => Some(sandbox.explain(Kind::Connect, to, protocol)),
-        (ebpf::EVENT_PACKET, Some(protocol)) => Some(sandbox.explain(Kind::Packet, to, protocol)),
+        (ebpf::EVENT_CONNECT, Some(protocol)) => {
+            sandbox.explain(Kind::Connect, to, protocol, enforced)
+        }
+        (ebpf::EVENT_PACKET, Some(protocol)) => {
+            sandbox.explain(Kind::Packet, to, protocol, enforced)
+        }
         (ebpf::EVENT_SOCKET, _) => Some(Denial::new(Kind::Connect, Reason::SocketType)),
         (_, protocol) => Some(Denial { protocol, ..misshapen(to.ip()) }),
     };
     if let Some(denial) = denial {
         let time = clock::date(clock::age(event.time));
-        sandbox.deny(&Denial {
-            time,
-            process: Some(event.process),
-            enforced: event.enforced != 0,
-            ..denial
-        });
+        sandbox.deny(&Denial { time, process: Some(event.process), ..denial });
     }
 
     let Some((connection, namespace)) = Connection::of(event).zip(sandbox.namespace()) else {
@@ -155,16 +150,20 @@ fn read_refusals(
 }
 
 fn on_refusal(sandbox: &Sandbox, refusal: &Refusal) {
-    let denial = match refusal.protocol {
-        Some(Protocol::Tcp) => sandbox.explain(Kind::Connect, refusal.to, Protocol::Tcp),
-        Some(Protocol::Udp) => {
-            let process = sandbox.host.maps.lock().dialler(sandbox.cgroup, refusal.to);
-            Denial { process, ..sandbox.explain(Kind::Packet, refusal.to, Protocol::Udp) }
+    let (denial, process) = match refusal.protocol {
+        Some(Protocol::Tcp) => {
+            (sandbox.explain(Kind::Connect, refusal.to, Protocol::Tcp, true), None)
         }
-        None => misshapen(refusal.to.ip()),
+        Some(Protocol::Udp) => {
+            let process = sandbox.host.maps.lock().dialler(sandbox.cgroup.id, refusal.to);
+            (sandbox.explain(Kind::Packet, refusal.to, Protocol::Udp, true), process)
+        }
+        None => (Some(misshapen(refusal.to.ip())), None),
     };
     sandbox.saw_refusal();
-    sandbox.deny(&Denial { enforced: true, ..denial });
+    if let Some(denial) = denial {
+        sandbox.deny(&Denial { process, ..denial });
+    }
 }
 
 fn misshapen(address: std::net::IpAddr) -> Denial {

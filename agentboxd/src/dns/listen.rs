@@ -3,7 +3,7 @@
 use std::{
     io,
     net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::Arc,
     time::Duration,
 };
@@ -11,9 +11,11 @@ use std::{
 use agentbox_ebpf::Process;
 use agentbox_policies::Protocol;
 use futures_util::{StreamExt, stream};
+use rustix::net::SocketType;
 use tokio::{
     io::AsyncWriteExt,
     net::{TcpListener, TcpStream, UdpSocket},
+    sync::watch,
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -46,6 +48,20 @@ impl Sockets {
         Ok(Self([v4].into_iter().chain(v6).collect()))
     }
 
+    /// Those of an earlier daemon, in any order.
+    pub fn inherit(fds: Vec<OwnedFd>) -> Option<Self> {
+        let (mut udp, mut tcp) = (Vec::new(), Vec::new());
+        for fd in fds {
+            match rustix::net::sockopt::socket_type(&fd).ok()? {
+                SocketType::DGRAM => udp.push(net::UdpSocket::from(fd)),
+                _ => tcp.push(net::TcpListener::from(fd)),
+            }
+        }
+        udp.sort_by_key(|socket| socket.local_addr().ok());
+        tcp.sort_by_key(|socket| socket.local_addr().ok());
+        (udp.len() == tcp.len()).then(|| Self(udp.into_iter().zip(tcp).collect()))
+    }
+
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.0.iter().flat_map(|(udp, tcp)| [udp.as_fd(), tcp.as_fd()])
     }
@@ -72,7 +88,7 @@ impl Sockets {
 
 /// Anyone on the host can reach a native sandbox's sockets. The hooks say who is of the sandbox.
 fn asker(sandbox: &Sandbox, client: SocketAddr, protocol: Protocol) -> Option<Process> {
-    sandbox.host.maps.lock().asker(sandbox.cgroup, client, protocol)
+    sandbox.host.maps.lock().asker(sandbox.cgroup.id, client, protocol)
 }
 
 async fn make_room(tasks: &mut JoinSet<()>, most: usize) {
@@ -82,12 +98,25 @@ async fn make_room(tasks: &mut JoinSet<()>, most: usize) {
     }
 }
 
+/// `None` once the daemon is stopping. What has not been taken from a socket waits there.
+async fn unless_stopping<T>(
+    stopping: &mut watch::Receiver<bool>,
+    next: impl Future<Output = T>,
+) -> Option<T> {
+    tokio::select! {
+        biased;
+        _ = stopping.wait_for(|&stopping| stopping) => None,
+        next = next => Some(next),
+    }
+}
+
 async fn serve_udp(sandbox: Arc<Sandbox>, socket: Arc<UdpSocket>) {
-    let mut lookups = JoinSet::new();
-    loop {
+    let (mut lookups, mut stopping) = (JoinSet::new(), sandbox.host.stopping.subscribe());
+    while unless_stopping(&mut stopping, socket.readable()).await.is_some() {
         make_room(&mut lookups, MAX_UDP_LOOKUPS).await;
+        tokio::task::consume_budget().await;
         let mut query = Vec::with_capacity(MAX_QUERY_BYTES);
-        let Ok((_, client)) = socket.recv_buf_from(&mut query).await else { continue };
+        let Ok((_, client)) = socket.try_recv_buf_from(&mut query) else { continue };
         let Some(process) = asker(&sandbox, client, Protocol::Udp) else { continue };
         let (sandbox, socket) = (sandbox.clone(), socket.clone());
         lookups.spawn(async move {
@@ -97,13 +126,14 @@ async fn serve_udp(sandbox: Arc<Sandbox>, socket: Arc<UdpSocket>) {
             }
         });
     }
+    lookups.join_all().await;
 }
 
 async fn serve_tcp(sandbox: Arc<Sandbox>, listener: TcpListener) {
-    let mut clients = JoinSet::new();
-    loop {
+    let (mut clients, mut stopping) = (JoinSet::new(), sandbox.host.stopping.subscribe());
+    while let Some(accepted) = unless_stopping(&mut stopping, listener.accept()).await {
         make_room(&mut clients, MAX_TCP_CLIENTS).await;
-        match listener.accept().await {
+        match accepted {
             Ok((stream, client)) => {
                 if let Some(process) = asker(&sandbox, client, Protocol::Tcp) {
                     clients.spawn(converse(sandbox.clone(), stream, process));
@@ -113,6 +143,7 @@ async fn serve_tcp(sandbox: Arc<Sandbox>, listener: TcpListener) {
             Err(_) => sleep(Duration::from_millis(50)).await,
         }
     }
+    clients.join_all().await;
 }
 
 async fn converse(sandbox: Arc<Sandbox>, stream: TcpStream, process: Process) {

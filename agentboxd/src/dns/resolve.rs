@@ -1,7 +1,5 @@
 //! One lookup, from the query's bytes to the reply's.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use agentbox_api::log::Kind;
 use agentbox_ebpf::Process;
 use agentbox_policies::{DomainName, Protocol, Reason};
@@ -42,7 +40,8 @@ pub async fn resolve(
             return reply;
         }
     };
-    sandbox.lookups.fetch_add(1, Relaxed);
+    sandbox.lookups.add(1);
+    sandbox.host.counters.lookups.add(1);
     let mut lookup = Lookup {
         sandbox,
         question: &question,
@@ -73,10 +72,13 @@ impl Lookup<'_> {
         if let Some(reply) = localhost(self.question) {
             return Ok(reply);
         }
-        let listed = match self.sandbox.chains_to(name) {
-            Ok(chains) => Some(chains),
-            Err(denial) => self.deny_name(denial).map(|()| None)?,
+        let chains = match self.sandbox.chains_to(name) {
+            Ok(chains) => chains,
+            Err(denial) => return self.deny_name(*denial).map(|()| Reply::default()),
         };
+        let objection = self.sandbox.audits().then(|| self.sandbox.objection_to(name)).flatten();
+        let is_listed = objection.is_none();
+        objection.into_iter().try_for_each(|denial| self.deny_name(denial))?;
         match query.query_type {
             RecordType::AXFR | RecordType::IXFR => return Ok(code(ResponseCode::NotImp)),
             // Sixteen bits of the sandbox's choosing, for which no client has a use.
@@ -87,9 +89,7 @@ impl Lookup<'_> {
         let response = upstream::ask(&self.resolver, query).await;
         let mut answer =
             Answer::new(query, response.map_err(|cause| self.outage(Why::NetworkError, cause))?);
-        let is_listed = listed.is_some();
-        let chains =
-            self.follow(listed.unwrap_or_else(|| vec![Chain::new(name.clone())]), &mut answer)?;
+        let chains = self.follow(chains, &mut answer)?;
         let verdicts = self.sandbox.admit(&chains, &answer.addresses()).map_err(|error| {
             log::debug!("{}: cannot admit {name}: {error:#}", self.sandbox.name);
             self.outage(Why::Other, format!("the firewall failed ({error:#})"))
@@ -100,7 +100,7 @@ impl Lookup<'_> {
         // While one address works, the lookup has not failed.
         let all_denied: Option<Vec<_>> = verdicts.into_iter().collect();
         if let Some(denial) =
-            all_denied.and_then(|all| all.into_iter().next()).filter(|_| is_listed)
+            all_denied.and_then(|all| all.into_iter().next()).filter(|it| is_listed || it.enforced)
         {
             // NXDOMAIN would make some clients discard the A records that they got as well.
             let soften = |refusal| match query.query_type {
@@ -121,7 +121,7 @@ impl Lookup<'_> {
             return Err(self.outage(Why::Other, "its chain of aliases is too long".into()));
         }
         for chain in &chains {
-            self.sandbox.follow(chain, ttl).or_else(|denial| self.deny(denial))?;
+            self.sandbox.follow(chain, ttl).or_else(|denial| self.deny(*denial))?;
             for service in answer.services().chunks(1).take(MAX_SERVICES) {
                 // One that is denied is reported if the client does look it up.
                 chain.followed_by(service).map(|chain| self.sandbox.follow(&chain, ttl));
@@ -135,14 +135,16 @@ impl Lookup<'_> {
         let search = &self.resolver.conf.search;
         let stems: Vec<_> =
             search.iter().filter_map(|domain| self.question.name.strip_suffix(domain)).collect();
-        if denial.reason == Reason::DenyRule {
-            self.deny(denial)
-        } else if stems.iter().any(|stem| self.sandbox.chains_to(stem).is_ok()) {
-            refusal(&denial)
-        } else if stems.iter().any(DomainName::looks_complete) {
-            self.deny(Denial { reason: Reason::SearchSuffix, ..denial })
-        } else {
-            self.deny(denial)
+        let dots = |name: &DomainName| name.as_str().matches('.').count() as u32;
+        let follows_its_stem = self.sandbox.note_denied(&self.question.name, &stems);
+        let precedes =
+            |stem: &DomainName| dots(stem) < self.resolver.conf.ndots && stem.looks_complete();
+        match stems.iter().find(|stem| self.sandbox.objection_to(stem).is_none()) {
+            _ if denial.rule.is_some() => self.deny(denial),
+            // It tells nobody anything new. But a short name may resolve in no other way.
+            Some(allowed) if dots(allowed) > 0 => refusal(&denial),
+            None if !follows_its_stem && !stems.iter().any(precedes) => self.deny(denial),
+            _ => self.deny(Denial { reason: Reason::SearchSuffix, ..denial }),
         }
     }
 

@@ -26,13 +26,50 @@ const PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CgroupId(pub u64);
 
-impl CgroupId {
-    pub fn of(directory: &Path) -> io::Result<Self> {
-        Ok(Self(fs::metadata(directory)?.ino()))
+/// A cgroup that existed when it was opened. One made later at the same path is not it.
+pub struct Cgroup {
+    pub id: CgroupId,
+    /// From the root of the hierarchy.
+    pub path: String,
+    pub directory: PathBuf,
+}
+
+impl Cgroup {
+    /// How deep it is, the root being 0.
+    pub fn level(&self) -> u32 {
+        self.path.split('/').filter(|name| !name.is_empty()).count() as u32
+    }
+
+    pub fn contains(&self, process: Process) -> bool {
+        process.cgroup().is_ok_and(|cgroup| Path::new(&cgroup).starts_with(&self.path))
+    }
+
+    /// Its id and those of all below it.
+    pub fn subtree(&self) -> Vec<CgroupId> {
+        deepest_first(&self.directory).iter().filter_map(|dir| id_of(dir).ok()).collect()
+    }
+
+    pub fn is_populated(&self) -> bool {
+        let events = fs::read_to_string(self.directory.join("cgroup.events"));
+        id_of(&self.directory).is_ok_and(|id| id == self.id)
+            && !events.is_ok_and(|it| it.contains("populated 0"))
+    }
+
+    /// Kills every process in it, and waits until they have gone.
+    pub async fn kill(&self) -> Result<()> {
+        // Each round kills again: an engine may be about to start its container.
+        let kill = || fs::write(self.directory.join("cgroup.kill"), "1");
+        let is_done = || !self.is_populated() || (kill().is_ok() && !self.is_populated());
+        wait_for("the sandbox's processes to end", is_done).await
     }
 }
 
+fn id_of(directory: &Path) -> io::Result<CgroupId> {
+    Ok(CgroupId(fs::metadata(directory)?.ino()))
+}
+
 pub struct Cgroups {
+    root: PathBuf,
     slice: PathBuf,
     systemd: Option<Systemd>,
 }
@@ -47,12 +84,8 @@ pub fn path(id: &SandboxId) -> String {
     format!("/{SLICE}/{}", slice_name(id))
 }
 
-pub fn is_sandboxed(process: Process) -> io::Result<bool> {
-    Ok(Path::new(&process.cgroup()?).starts_with(format!("/{SLICE}")))
-}
-
-pub fn contains(id: &SandboxId, process: Process) -> bool {
-    process.cgroup().is_ok_and(|cgroup| Path::new(&cgroup).starts_with(path(id)))
+pub fn is_in_slice(path: &str) -> bool {
+    Path::new(path).starts_with(format!("/{SLICE}"))
 }
 
 impl Cgroups {
@@ -65,11 +98,17 @@ impl Cgroups {
         let root = root.with_context(|| {
             format!("cgroup v2 is mounted at neither {MOUNTS} nor {MOUNTS}/unified: mount it there")
         })?;
-        Ok(Self { slice: root.join(SLICE), systemd: Systemd::connect().await? })
+        Ok(Self { slice: root.join(SLICE), root, systemd: Systemd::connect().await? })
+    }
+
+    pub fn open(&self, path: &str) -> Result<Cgroup> {
+        let directory = self.root.join(path.trim_start_matches('/'));
+        let id = id_of(&directory).with_context(|| format!("cannot open the cgroup {path}"))?;
+        Ok(Cgroup { id, path: path.into(), directory })
     }
 
     /// The parent of all sandboxes, made if need be.
-    pub async fn slice(&self) -> Result<&Path> {
+    pub async fn slice(&self) -> Result<Cgroup> {
         if !self.slice.is_dir() {
             match &self.systemd {
                 Some(systemd) => systemd.start(SLICE).await?,
@@ -77,10 +116,10 @@ impl Cgroups {
             }
             wait_for("agentbox.slice to start", || self.slice.is_dir()).await?;
         }
-        Ok(&self.slice)
+        self.open(&format!("/{SLICE}"))
     }
 
-    pub fn directory(&self, id: &SandboxId) -> PathBuf {
+    fn directory(&self, id: &SandboxId) -> PathBuf {
         self.slice.join(slice_name(id))
     }
 
@@ -90,7 +129,7 @@ impl Cgroups {
             .filter_map(|name| name.strip_prefix("agentbox-")?.strip_suffix(".slice")?.parse().ok())
     }
 
-    pub async fn create(&self, id: &SandboxId, limits: &[Limit]) -> Result<CgroupId> {
+    pub async fn create(&self, id: &SandboxId, limits: &[Limit]) -> Result<Cgroup> {
         let directory = self.directory(id);
         match &self.systemd {
             Some(systemd) => systemd.start_slice(&slice_name(id), limits).await?,
@@ -100,7 +139,7 @@ impl Cgroups {
             }
         }
         wait_for("the sandbox's slice to start", || directory.is_dir()).await?;
-        Ok(CgroupId::of(&directory)?)
+        self.open(&path(id))
     }
 
     fn limit(&self, id: &SandboxId, limit: Limit) -> Result<()> {
@@ -123,10 +162,11 @@ impl Cgroups {
     }
 
     pub async fn place(&self, id: &SandboxId, process: Process) -> Result<()> {
+        let cgroup = self.open(&path(id))?;
         if let Some(systemd) = &self.systemd {
             let scope = format!("agentbox-{id}-{}.scope", process.pid);
             systemd.start_scope(&scope, &slice_name(id), process.pid).await?;
-            let settled = || contains(id, process) || !process.is_alive();
+            let settled = || cgroup.contains(process) || !process.is_alive();
             wait_for("the sandbox's scope to start", settled).await?;
         } else {
             // The kernel waits out a grace period here, for many milliseconds.
@@ -140,48 +180,42 @@ impl Cgroups {
                 .await?
                 .context("cannot move the process into the sandbox's cgroup")?;
         }
-        if !contains(id, process) {
+        if !cgroup.contains(process) {
             bail!("the process ended before it was in the sandbox");
         }
         Ok(())
     }
 
-    /// The ids of a sandbox's cgroup and of all below it.
-    pub fn subtree(&self, id: &SandboxId) -> Vec<CgroupId> {
-        deepest_first(&self.directory(id)).iter().filter_map(|dir| CgroupId::of(dir).ok()).collect()
-    }
-
-    /// Kills every process in a sandbox, and waits until they have gone.
-    pub async fn kill(&self, id: &SandboxId) -> Result<()> {
-        let directory = self.directory(id);
-        let is_empty = || match fs::read_to_string(directory.join("cgroup.events")) {
-            Ok(events) => events.contains("populated 0"),
-            Err(_) => !directory.exists(),
-        };
-        // Each round kills again: an engine may be about to start its container.
-        let kill = || fs::write(directory.join("cgroup.kill"), "1");
-        wait_for("the sandbox's processes to end", || is_empty() || (kill().is_ok() && is_empty()))
-            .await
-    }
-
-    /// Removes an empty sandbox's cgroup, and its twins.
+    /// Kills what is in a sandbox's cgroup, and removes that and its twins.
     pub async fn remove(&self, id: &SandboxId) -> Result<()> {
-        let directory = self.directory(id);
-        if let Some(systemd) = &self.systemd
-            && let Err(error) = systemd.stop(&slice_name(id)).await
+        if let Ok(cgroup) = self.open(&path(id)) {
+            cgroup.kill().await?;
+        }
+        self.remove_tree(&slice_name(id), &path(id)).await
+    }
+
+    /// Removes the slice and all that is in it, which must be empty of processes.
+    pub async fn remove_all(&self) -> Result<()> {
+        self.remove_tree(SLICE, &format!("/{SLICE}")).await
+    }
+
+    async fn remove_tree(&self, unit: &str, path: &str) -> Result<()> {
+        let directory = self.root.join(path.trim_start_matches('/'));
+        if let Some(systemd) = self.systemd.as_ref().filter(|_| directory.exists())
+            && let Err(error) = systemd.stop(unit).await
         {
             log::debug!("{error:#}; removing its cgroup directly");
         }
         let hierarchies =
             self.is_hybrid().then(|| names_in(Path::new(MOUNTS))).into_iter().flatten();
-        let twins = hierarchies.map(|name| twin(&name, id));
+        let twins = hierarchies.map(|name| PathBuf::from(format!("{MOUNTS}/{name}{path}")));
         // The v2 cgroup goes last: while it is there, a later sweep tries again.
         let trees: Vec<_> =
             twins.filter(|twin| *twin != directory).chain([directory.clone()]).collect();
         let remove = |tree: &PathBuf| {
             deepest_first(tree).iter().all(|dir| or_absent(fs::remove_dir(dir)).is_ok())
         };
-        wait_for("the sandbox's cgroup to be removable", || trees.iter().all(remove)).await
+        wait_for("a cgroup to be removable", || trees.iter().all(remove)).await
     }
 }
 

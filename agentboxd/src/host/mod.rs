@@ -2,10 +2,12 @@
 
 pub mod addresses;
 pub mod cgroup;
+pub mod descriptors;
 pub mod files;
+pub mod hazards;
 pub mod limits;
 pub mod name_service;
 pub mod netns;
 pub mod process;
-pub mod readiness;
+pub mod service;
 mod systemd;

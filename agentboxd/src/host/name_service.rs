@@ -26,10 +26,10 @@ pub trait NameFile: Sized {
 
     fn parse(text: &[u8]) -> Self;
 
-    /// The file as `process` sees it. Its links cannot lead out of that process's root.
-    fn of(process: Process) -> Self {
+    /// The file below `root`, as `process` sees that. Its links cannot lead out.
+    fn of(process: Process, root: &str) -> Self {
         let read = |pid| {
-            let root = File::open(format!("/proc/{pid}/root"))?;
+            let root = File::open(format!("/proc/{pid}/root/{root}"))?;
             let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
             let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
             let file =
@@ -48,6 +48,8 @@ pub trait NameFile: Sized {
 pub struct ResolvConf {
     pub servers: Vec<SocketAddr>,
     pub search: Vec<DomainName>,
+    /// A name with fewer dots is tried with the search domains first.
+    pub ndots: u32,
 }
 
 impl NameFile for ResolvConf {
@@ -62,7 +64,11 @@ impl NameFile for ResolvConf {
         }
         // systemd-resolved writes `search .` for none, and every name would pass for a try of it.
         let search = config.get_last_search_or_domain().filter(|domain| *domain != ".");
-        Self { servers, search: search.filter_map(|domain| domain.parse().ok()).collect() }
+        Self {
+            servers,
+            ndots: config.ndots,
+            search: search.filter_map(|domain| domain.parse().ok()).collect(),
+        }
     }
 }
 

@@ -17,6 +17,11 @@ pub enum NetNs {
     Other(File),
 }
 
+/// What tells a live process's network namespace from all others.
+pub fn identify(process: Process) -> io::Result<u64> {
+    process.open(|pid| Ok(fs::metadata(format!("/proc/{pid}/ns/net"))?.ino()))
+}
+
 impl NetNs {
     pub fn of(process: Process) -> io::Result<Self> {
         let file = process.open(|pid| File::open(format!("/proc/{pid}/ns/net")))?;

@@ -9,7 +9,7 @@ use std::{
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use serde::{Deserialize, Serialize};
 
-use super::readiness;
+use super::descriptors;
 
 /// A pid, and when its process started, in the ticks of `/proc`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub struct Status {
     /// Real, effective, saved and file system.
     pub uids: Vec<u32>,
     pub groups: Vec<u32>,
+    /// The capabilities that it can ever have, a bit each.
+    pub bounding: u64,
 }
 
 impl Process {
@@ -74,7 +76,7 @@ impl Process {
     }
 
     pub async fn ended(self) {
-        if let Ok(pidfd) = self.pidfd().and_then(readiness::readable)
+        if let Ok(pidfd) = self.pidfd().and_then(descriptors::readable)
             && pidfd.readable().await.is_ok()
         {
             return;
@@ -98,10 +100,13 @@ impl Process {
         let status = self.read("status")?;
         let mut groups = numbers(&status, "Groups:");
         groups.extend(numbers(&status, "Gid:").get(1));
+        let bounding = status.lines().find_map(|line| line.strip_prefix("CapBnd:"));
+        let bounding = bounding.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());
         Ok(Status {
             parent: *numbers(&status, "PPid:").first().ok_or(io::ErrorKind::InvalidData)?,
             uids: numbers(&status, "Uid:"),
             groups,
+            bounding: bounding.ok_or(io::ErrorKind::InvalidData)?,
         })
     }
 

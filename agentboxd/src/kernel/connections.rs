@@ -1,11 +1,11 @@
-//! Listing and aborting TCP connections from outside, through sock_diag.
+//! Listing sockets and aborting TCP connections from outside, through sock_diag.
 
 use std::{io, net::SocketAddr};
 
 use agentbox_ebpf::Event;
 use netlink_packet_core::Nla as _;
 use netlink_packet_sock_diag::{
-    AF_INET, AF_INET6, IPPROTO_TCP, SOCK_DESTROY, SockDiagMessage,
+    AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP, SOCK_DESTROY, SockDiagMessage,
     inet::{ExtensionFlags, InetRequest, InetResponse, SocketId, StateFlags, nlas::Nla},
 };
 
@@ -13,6 +13,10 @@ use super::netlink::{Netlink, Requests};
 use crate::host::cgroup::CgroupId;
 
 const INET_DIAG_CGROUP_ID: u16 = 21;
+
+const IPSEC_PORT: u16 = 4500;
+const CONNECTED: StateFlags = StateFlags::all()
+    .difference(StateFlags::LISTEN.union(StateFlags::TIME_WAIT).union(StateFlags::CLOSE));
 
 pub struct Connections(Netlink);
 
@@ -58,23 +62,42 @@ impl Connections {
 
     /// The connections that were made in any of `cgroups`.
     pub fn list(&self, cgroups: &[CgroupId]) -> io::Result<Vec<Connection>> {
-        let mut connections = Vec::new();
+        let sockets = self.dump(IPPROTO_TCP, CONNECTED)?.into_iter();
+        let theirs =
+            sockets.filter(|socket| cgroup_of(socket).is_some_and(|it| cgroups.contains(&it)));
+        Ok(theirs
+            .map(|it| Connection { family: it.header.family, id: it.header.socket_id })
+            .collect())
+    }
+
+    /// The UDP ports of the kernel's own sockets, which have no inode, and of a running IPsec.
+    pub fn tunnel_ports(&self) -> io::Result<Vec<u16>> {
+        let sockets = self.dump(IPPROTO_UDP, StateFlags::CLOSE)?.into_iter().map(|it| it.header);
+        let tunnels = sockets
+            .filter(|it| it.inode == 0 || (it.uid, it.socket_id.source_port) == (0, IPSEC_PORT));
+        Ok(tunnels.map(|it| it.socket_id.source_port).collect())
+    }
+
+    fn dump(&self, protocol: u8, states: StateFlags) -> io::Result<Vec<InetResponse>> {
+        let mut sockets = Vec::new();
         for (family, any) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
-            for message in self.0.dump(request(family, any))? {
-                if let SockDiagMessage::InetResponse(socket) = message
-                    && cgroup_of(&socket).is_some_and(|cgroup| cgroups.contains(&cgroup))
-                {
-                    connections.push(Connection { family, id: socket.header.socket_id });
+            for message in self.0.dump(request(family, protocol, states.clone(), any))? {
+                if let SockDiagMessage::InetResponse(socket) = message {
+                    sockets.push(*socket);
                 }
             }
         }
-        Ok(connections)
+        Ok(sockets)
     }
 
     /// Fails the socket's calls with ECONNABORTED, and sends its peer a reset.
     pub fn abort(&self, connection: Connection) {
         let mut requests = Requests::default();
-        requests.push_as(SOCK_DESTROY, 0, request(connection.family, connection.id));
+        requests.push_as(
+            SOCK_DESTROY,
+            0,
+            request(connection.family, IPPROTO_TCP, CONNECTED, connection.id),
+        );
         // It may be gone already. If the kernel cannot abort it, the hooks still drop its packets.
         if let Err(error) = self.0.execute(&requests) {
             log::debug!("a connection was not aborted: {error}");
@@ -82,14 +105,9 @@ impl Connections {
     }
 }
 
-fn request(family: u8, socket_id: SocketId) -> SockDiagMessage {
-    SockDiagMessage::InetRequest(InetRequest {
-        family,
-        protocol: IPPROTO_TCP,
-        extensions: ExtensionFlags::empty(),
-        states: StateFlags::all() - StateFlags::LISTEN - StateFlags::TIME_WAIT - StateFlags::CLOSE,
-        socket_id,
-    })
+fn request(family: u8, protocol: u8, states: StateFlags, socket_id: SocketId) -> SockDiagMessage {
+    let extensions = ExtensionFlags::empty();
+    SockDiagMessage::InetRequest(InetRequest { family, protocol, extensions, states, socket_id })
 }
 
 fn cgroup_of(socket: &InetResponse) -> Option<CgroupId> {

@@ -7,6 +7,8 @@ use std::{
     time::Duration,
 };
 
+use agentbox_api::SandboxId;
+use agentbox_ebpf::LAYOUT_VERSION;
 use anyhow::{Context, Result, bail};
 use aya::{
     Btf, Ebpf, EbpfLoader,
@@ -18,12 +20,12 @@ use rustix::{
 };
 
 use crate::host::{
-    cgroup::CgroupId,
-    files::{make_dir, or_absent},
+    cgroup::{Cgroup, CgroupId},
+    files::{make_dir, names_in, or_absent},
 };
 
 const BPFFS: &str = "/sys/fs/bpf";
-const PINS: &str = "/sys/fs/bpf/agentbox";
+pub const PINS: &str = "/sys/fs/bpf/agentbox";
 
 /// The longest that a denied caller waits for its line. With the timer's slack, under 50 ms.
 pub const HOLD: Duration = Duration::from_millis(40);
@@ -41,9 +43,9 @@ impl Hooks {
             let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
             mount("bpf", BPFFS, "bpf", flags, c"mode=700").context("cannot mount bpffs")?;
         }
+        check_layout()?;
         let maps = Path::new(PINS).join("maps");
         make_dir(&maps, 0o700)?;
-        make_dir(&Path::new(PINS).join("links"), 0o700)?;
 
         let pid_namespace = fs::metadata("/proc/self/ns/pid")?.ino() as u32;
         let jiffy = Duration::try_from(clock_getres(ClockId::MonotonicCoarse))?;
@@ -71,24 +73,64 @@ impl Hooks {
     }
 
     /// Makes sure that all the hooks are on `slice`, even if it was made anew or a pin was deleted.
-    pub fn guard(&mut self, slice: &Path) -> Result<()> {
-        let id = CgroupId::of(slice)?;
+    pub fn guard_slice(&mut self, slice: &Cgroup) -> Result<()> {
         let objects = [&mut self.firewall].into_iter().chain(&mut self.abstract_sockets);
-        for (name, program) in objects.flat_map(Ebpf::programs_mut) {
-            let pin = link_pin(name);
-            if self.attached_to != Some(id) || !pin.exists() {
-                attach(name, program, &File::open(slice)?)
-                    .and_then(|link| replace_pin(link, &pin))
-                    .with_context(|| format!("cannot attach the {name} hook"))?;
-            }
-        }
-        self.attached_to = Some(id);
+        attach_all(
+            objects,
+            slice,
+            &Path::new(PINS).join("links"),
+            self.attached_to == Some(slice.id),
+        )?;
+        self.attached_to = Some(slice.id);
         Ok(())
+    }
+
+    /// Puts the hooks on the cgroup of an adopted container, in place of an earlier daemon's.
+    pub fn guard_container(&mut self, id: &SandboxId, cgroup: &Cgroup) -> Result<()> {
+        attach_all(
+            [&mut self.firewall].into_iter(),
+            cgroup,
+            &container_pins().join(id.as_str()),
+            false,
+        )
     }
 }
 
-fn link_pin(name: &str) -> PathBuf {
-    Path::new(PINS).join("links").join(name)
+/// Has a folder of links for each adopted container. Removing that detaches them.
+pub fn container_pins() -> PathBuf {
+    Path::new(PINS).join("containers")
+}
+
+/// bpffs holds no files, so the version is the name of a folder.
+fn check_layout() -> Result<()> {
+    let ours = format!("layout-{LAYOUT_VERSION}");
+    if let Some(other) =
+        names_in(Path::new(PINS)).find(|name| name.starts_with("layout-") && *name != ours)
+    {
+        bail!(
+            "the pinned maps have {other}, and this daemon knows {ours}. They stay in force: go back to the \
+             daemon that made them, or end its sandboxes and run `agentboxd cleanup`"
+        );
+    }
+    make_dir(&Path::new(PINS).join(ours), 0o700)
+}
+
+fn attach_all<'a>(
+    objects: impl Iterator<Item = &'a mut Ebpf>,
+    cgroup: &Cgroup,
+    pins: &Path,
+    trust_pins: bool,
+) -> Result<()> {
+    for (name, program) in objects.flat_map(Ebpf::programs_mut) {
+        let pin = pins.join(name);
+        if !(trust_pins && pin.exists()) {
+            make_dir(pins, 0o700)?;
+            attach(name, program, &File::open(&cgroup.directory)?)
+                .and_then(|link| replace_pin(link, &pin))
+                .with_context(|| format!("cannot attach the {name} hook"))?;
+        }
+    }
+    Ok(())
 }
 
 fn load_lsm() -> Result<Ebpf> {
@@ -143,7 +185,7 @@ fn attach(name: &str, program: &mut Program, cgroup: &File) -> Result<FdLink> {
 
 /// The rename detaches the old link only once the new one is in force.
 fn replace_pin(link: FdLink, pin: &Path) -> Result<()> {
-    let draft = link_pin("draft");
+    let draft = pin.with_file_name("draft");
     or_absent(fs::remove_file(&draft))?;
     link.pin(&draft)?;
     Ok(fs::rename(draft, pin)?)

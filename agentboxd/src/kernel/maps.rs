@@ -29,11 +29,14 @@ pub enum Target {
     Host,
 }
 
+type Senders = HashMap<MapData, SenderKey, Sender>;
+
 pub struct Maps {
     sandboxes: HashMap<MapData, u64, ebpf::Sandbox>,
     grants: LpmTrie<MapData, GrantKey, Grant>,
     stamps: SkStorage<MapData, Stamp>,
-    senders: HashMap<MapData, SenderKey, Sender>,
+    askers: Senders,
+    diallers: Senders,
     budgets: HashMap<MapData, u64, Budget>,
 }
 
@@ -43,7 +46,8 @@ impl Maps {
             sandboxes: hooks.take_map("sandboxes")?.try_into()?,
             grants: hooks.take_map("grants")?.try_into()?,
             stamps: hooks.take_map("stamps")?.try_into()?,
-            senders: hooks.take_map("senders")?.try_into()?,
+            askers: hooks.take_map("askers")?.try_into()?,
+            diallers: hooks.take_map("diallers")?.try_into()?,
             budgets: hooks.take_map("budgets")?.try_into()?,
         })
     }
@@ -104,24 +108,24 @@ impl Maps {
         address: SocketAddr,
         protocol: Protocol,
     ) -> Option<ebpf::Process> {
-        let sender = self.sender(id, address, protocol)?;
+        let sender = sender(&self.askers, id, address, protocol)?;
         (clock::age(sender.time) < SENDER_LIFE).then_some(sender.process)
     }
 
     /// The process in the sandbox that last connected a UDP socket to a denied `address`.
     pub fn dialler(&self, id: CgroupId, address: SocketAddr) -> Option<ebpf::Process> {
-        Some(self.sender(id, address, Protocol::Udp)?.process)
-    }
-
-    fn sender(&self, id: CgroupId, address: SocketAddr, protocol: Protocol) -> Option<Sender> {
-        let endpoint = Endpoint::new(address, protocol_number(protocol));
-        self.senders.get(&SenderKey { sandbox: id.0, endpoint, padding: 0 }, 0).ok()
+        Some(sender(&self.diallers, id, address, Protocol::Udp)?.process)
     }
 
     /// How many of the sandbox's denials have found no room in the ring buffer.
     pub fn lost(&self, id: CgroupId) -> u64 {
         self.budgets.get(&id.0, 0).map_or(0, |budget| budget.lost)
     }
+}
+
+fn sender(map: &Senders, id: CgroupId, address: SocketAddr, protocol: Protocol) -> Option<Sender> {
+    let endpoint = Endpoint::new(address, protocol_number(protocol));
+    map.get(&SenderKey { sandbox: id.0, endpoint, padding: 0 }, 0).ok()
 }
 
 fn ignore(errno: i32, result: Result<(), MapError>) -> Result<(), MapError> {

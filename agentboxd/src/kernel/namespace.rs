@@ -5,9 +5,9 @@ use parking_lot::Mutex;
 
 use super::{
     connections::Connections,
-    nft::{Refusals, Table},
+    nft::{Perimeter, Refusals, Table},
 };
-use crate::host::{cgroup::CgroupId, netns::NetNs};
+use crate::host::netns::NetNs;
 
 pub struct Namespace {
     pub netns: NetNs,
@@ -26,28 +26,37 @@ impl Namespace {
     }
 
     /// Puts the table's rules and all its elements in force, whatever is there now.
-    pub fn install(&self, slice: CgroupId) -> Result<()> {
-        self.netns.enter(super::nft::install_rules)?;
-        self.table.lock().fill(slice)
+    pub fn install(&self, perimeter: Perimeter) -> Result<()> {
+        // Running nft takes a thousand times as long as looking.
+        if !self.table.lock().has_rules(perimeter) {
+            self.netns.enter(|| super::nft::install_rules(perimeter))?;
+        }
+        self.table.lock().fill(perimeter)
     }
 
-    /// Puts the table back if it has been flushed, as by a reload of the host's firewall.
-    pub fn repair(&self) -> Result<()> {
-        let (slice, is_intact) = {
-            let table = self.table.lock();
-            (table.slice(), table.is_intact())
+    /// Puts the table back if it has been flushed, as by a reload of the host's firewall. True if
+    /// it had been.
+    pub fn repair(&self) -> Result<bool> {
+        let perimeter = self.table.lock().perimeter();
+        let Some(perimeter) = perimeter.filter(|&it| !self.table.lock().has_rules(it)) else {
+            return Ok(false);
         };
-        let Some(slice) = slice.filter(|_| !is_intact) else { return Ok(()) };
         log::warn!("the nftables table was changed from outside; putting it back");
-        self.install(slice)
+        self.install(perimeter).map(|()| true)
+    }
+
+    /// Lets the packets of the tunnels that there are now through.
+    pub fn follow_tunnels(&self) -> Result<()> {
+        let ports = self.connections.tunnel_ports().context("cannot list the host's tunnels")?;
+        self.write(|table| table.set_tunnels(&ports))
     }
 
     /// Changes the table. If it is no longer as the daemon left it, it is first put back.
     pub fn write(&self, change: impl Fn(&mut Table) -> Result<()>) -> Result<()> {
         let Err(error) = change(&mut self.table.lock()) else { return Ok(()) };
-        let Some(slice) = self.table.lock().slice() else { return Err(error) };
+        let Some(perimeter) = self.table.lock().perimeter() else { return Err(error) };
         log::debug!("{error:#}; putting the table back");
-        self.install(slice)?;
+        self.install(perimeter)?;
         change(&mut self.table.lock())
     }
 }

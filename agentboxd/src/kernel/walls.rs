@@ -55,7 +55,7 @@ impl Walls {
         let learned: Vec<_> = learned.collect();
         self.namespace = Some(namespace.clone());
         namespace.write(|table| {
-            table.set_listed(self.id, self.audits(), &self.ranges)?;
+            table.set_listed(self.id, &self.ranges)?;
             table.set_learned(self.id, &learned)
         })?;
         self.set_entry(ebpf::Sandbox { resolver_ports, ..self.entry })
@@ -72,6 +72,9 @@ impl Walls {
             Some(old) => old.as_ref() != Some(ports),
             None => !ports.is_empty(),
         });
+        if changes.is_empty() {
+            return Ok(());
+        }
         let before = |(address, _): &(IpAddr, _)| {
             (*address, self.learned(*address).cloned().unwrap_or_default())
         };
@@ -122,7 +125,7 @@ impl Walls {
 
         let ranges = policy.ranges(now);
         if let Some(namespace) = &self.namespace {
-            namespace.write(|table| table.set_listed(self.id, audit, &ranges))?;
+            namespace.write(|table| table.set_listed(self.id, &ranges))?;
         }
         self.ranges = ranges;
 
@@ -148,10 +151,9 @@ impl Walls {
         let granted =
             |target| self.grants.get(&target).and_then(Option::as_ref).is_some_and(allows);
         if to.ip().is_loopback() {
-            return self.audits() || granted(Target::Host);
+            return granted(Target::Host);
         }
-        self.audits()
-            || granted(Target::Learned(to.ip()))
+        granted(Target::Learned(to.ip()))
             || self.ranges.iter().any(|(range, ports)| range.contains(&to.ip()) && allows(ports))
     }
 
@@ -165,10 +167,6 @@ impl Walls {
             results.push(namespace.write(|table| table.remove(self.id)));
         }
         results.into_iter().filter_map(Result::err).collect()
-    }
-
-    fn audits(&self) -> bool {
-        self.entry.flags & SANDBOX_AUDIT != 0
     }
 
     fn set_entry(&mut self, entry: ebpf::Sandbox) -> Result<()> {

@@ -1,15 +1,13 @@
 //! Arming a network namespace for a sandbox: the second wall, DNS, and a container's `host:` ports.
 
 use std::{
-    fs, io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener},
+    io,
+    net::{Ipv4Addr, Ipv6Addr, TcpListener},
     os::fd::OwnedFd,
-    path::PathBuf,
     sync::Arc,
 };
 
-use agentbox_policies::{Policy, Protocol, Span};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::{Sandbox, State, record::Container};
@@ -18,22 +16,29 @@ use crate::{
     host::{
         addresses,
         name_service::{Hosts, NameFile, ResolvConf},
-        netns::NetNs,
+        netns::{self, NetNs},
         process::Process,
     },
-    kernel::namespace::Namespace,
+    kernel::{namespace::Namespace, nft::Perimeter},
 };
 
-/// Each takes a listener in the container.
-const MAX_RELAYED_PORTS: usize = 128;
-
 impl Sandbox {
-    /// Opens the sandbox's DNS sockets in `namespace`, and moves its walls there.
+    /// Moves the sandbox's walls to `namespace`, and steers its DNS to the sockets returned.
     pub(super) fn settle_in(
-        self: &Arc<Self>,
+        &self,
         state: &mut State,
-        namespace: Arc<Namespace>,
-    ) -> Result<()> {
+        namespace: &Arc<Namespace>,
+    ) -> Result<dns::Sockets> {
+        let sockets = match self.host.service.take(self.id.as_str()).and_then(dns::Sockets::inherit)
+        {
+            Some(sockets) => sockets,
+            None => self.open_resolver(state, namespace)?,
+        };
+        state.walls.settle_in(namespace.clone(), sockets.ports()?)?;
+        Ok(sockets)
+    }
+
+    fn open_resolver(&self, state: &State, namespace: &Namespace) -> Result<dns::Sockets> {
         // Clients keep sockets connected to the old ports through a restart of the daemon.
         let ports = state.walls.resolver_ports();
         let sockets = namespace
@@ -41,76 +46,89 @@ impl Sandbox {
             .enter(|| dns::Sockets::bind(ports))
             .context("cannot open DNS sockets")?;
         for socket in sockets.descriptors() {
-            self.host.maps.lock().stamp_resolver(self.cgroup, &socket)?;
+            self.host.maps.lock().stamp_resolver(self.cgroup.id, &socket)?;
         }
-        state.walls.settle_in(namespace.clone(), sockets.ports()?)?;
-
-        let mut tasks = JoinSet::new();
-        sockets.serve(self, &mut tasks)?;
-        if let NetNs::Other(_) = namespace.netns {
-            let sandbox = self.clone();
-            tasks.spawn(denial::watch_refusals(namespace, move |_| Some(sandbox.clone()))?);
-        }
-        state.network_tasks = tasks;
-        Ok(())
+        self.host.service.store(self.id.as_str(), &Vec::from_iter(sockets.descriptors()));
+        Ok(sockets)
     }
 
     /// A container has come to the gate, at its first start or a later one, or with `exec`.
-    pub(super) async fn arm_container(self: &Arc<Self>, workload: Process) -> Result<()> {
+    pub(super) async fn pass_gate(self: &Arc<Self>, workload: Process) -> Result<()> {
         let earlier = self.state.lock().record.container.clone();
-        let running = earlier.as_ref().and_then(|earlier| network_of(earlier.workload).ok());
+        let running = earlier.as_ref().and_then(|earlier| netns::identify(earlier.workload).ok());
         if let Some(armed) = running.filter(|_| self.namespace().is_some()) {
-            ensure!(network_of(workload)? == armed, "the sandbox already has a running container");
+            ensure!(
+                netns::identify(workload)? == armed,
+                "the sandbox already has a running container"
+            );
             return Ok(());
         }
-        let (namespace, addresses) = self.enter(workload).await?;
-        let container = match earlier {
-            Some(earlier) => Container { workload, addresses, ..earlier },
-            None => {
-                let read = move || (ResolvConf::of(workload), Hosts::of(workload));
-                let (resolv_conf, hosts) = spawn_blocking(read).await?;
-                Container { workload, addresses, resolv_conf, hosts }
-            }
+        let is_apart = matches!(NetNs::of(workload)?, NetNs::Other(_));
+        ensure!(is_apart, "a container on the host's network cannot be confined: use --native");
+        let files = match earlier {
+            Some(earlier) => (earlier.resolv_conf, earlier.hosts),
+            None => read_name_files(workload, String::new()).await?,
         };
+        self.arm_container(workload, files).await
+    }
+
+    /// Arms the namespace of a container that has just started.
+    pub(super) async fn arm_container(
+        self: &Arc<Self>,
+        workload: Process,
+        (resolv_conf, hosts): (ResolvConf, Hosts),
+    ) -> Result<()> {
+        let mut addresses = match NetNs::of(workload)? {
+            NetNs::Host => Vec::new(),
+            own => own.enter(addresses::list)?,
+        };
+        addresses.retain(|address| !address.is_loopback());
         {
             let mut state = self.state.lock();
-            state.hosts = Arc::new(container.hosts.clone());
-            state.record.container = Some(container);
+            state.hosts = Arc::new(hosts.clone());
+            state.record.container = Some(Container { workload, addresses, resolv_conf, hosts });
             state.record.tally.nftables = 0;
             state.record.save()?;
             state.sync(&self.host)?;
-            self.settle_in(&mut state, namespace.clone())?;
-            self.relay_host_ports(&state)?;
         }
-        self.install(namespace).await
+        // Those of an earlier start are in a namespace that has gone.
+        self.host.service.take(self.id.as_str());
+        self.join(workload).await
     }
 
     /// Takes back a container that an earlier daemon armed.
     pub(super) async fn rejoin_container(self: &Arc<Self>) -> Result<()> {
         let workload = self.state.lock().record.container.as_ref().map(|it| it.workload);
-        let Some(workload) = workload.filter(|workload| workload.is_alive()) else { return Ok(()) };
-        let (namespace, _) = self.enter(workload).await?;
-        self.settle_in(&mut self.state.lock(), namespace.clone())?;
-        self.relay_host_ports(&self.state.lock())?;
-        self.install(namespace).await
-    }
-
-    async fn enter(&self, workload: Process) -> Result<(Arc<Namespace>, Vec<IpAddr>)> {
-        let netns = NetNs::of(workload).context("cannot open the container's network namespace")?;
-        if let NetNs::Host = netns {
-            bail!("a container on the host's network cannot be confined: use --native");
+        match workload.filter(|workload| workload.is_alive()) {
+            Some(workload) => self.join(workload).await,
+            None => Ok(()),
         }
-        let open = move || {
-            let mut addresses = netns.enter(addresses::list)?;
-            addresses.retain(|address| !address.is_loopback());
-            Ok((Arc::new(Namespace::open(netns)?), addresses))
-        };
-        spawn_blocking(open).await?
     }
 
-    async fn install(&self, namespace: Arc<Namespace>) -> Result<()> {
-        let slice = self.host.guard().await?;
-        spawn_blocking(move || namespace.install(slice)).await?
+    async fn join(self: &Arc<Self>, workload: Process) -> Result<()> {
+        let (namespace, is_new) = self.host.namespace_of(workload)?;
+        let sockets = self.settle_in(&mut self.state.lock(), &namespace)?;
+        let mut tasks = JoinSet::new();
+        if is_new {
+            let is_adopted = self.state.lock().record.adopted.is_some();
+            let perimeter = if is_adopted {
+                Perimeter::around(&self.cgroup)
+            } else {
+                self.host.guard().await?
+            };
+            let (installing, sandbox) = (namespace.clone(), self.clone());
+            spawn_blocking(move || installing.install(perimeter)).await??;
+            tasks.spawn(denial::watch_refusals(namespace, move |_| Some(sandbox.clone()))?);
+        } else {
+            self.flag(
+                "shared-network: it shares a network namespace, so only the eBPF hooks confine it",
+            );
+        }
+        // Only now, since an answer must not be released before both walls have its addresses.
+        sockets.serve(self, &mut tasks)?;
+        let mut state = self.state.lock();
+        state.network_tasks = tasks;
+        self.relay_host_ports(&state)
     }
 
     /// Listens on a container's loopback for each `host:` port, and has the holder relay it.
@@ -118,7 +136,7 @@ impl Sandbox {
         let Some(netns @ NetNs::Other(_)) = state.walls.namespace().map(|it| &it.netns) else {
             return Ok(());
         };
-        let listed = state.policy.host_ports(clock::now());
+        let listed = state.policies.own().host_ports(clock::now());
         let spans = listed.spans().iter();
         let ports: Vec<_> = spans.flat_map(|span| span.ports.first()..=span.ports.last()).collect();
         if ports.is_empty() {
@@ -133,25 +151,9 @@ impl Sandbox {
     }
 }
 
-/// What identifies a live process's network namespace.
-fn network_of(process: Process) -> io::Result<PathBuf> {
-    process.open(|pid| fs::read_link(format!("/proc/{pid}/ns/net")))
-}
-
-/// Why a container cannot have these `host:` rules, if it cannot.
-pub fn check_host_ports(policy: &Policy) -> Result<(), String> {
-    let ports = policy.host_ports(clock::now());
-    let count = |span: &Span| usize::from(span.ports.last() - span.ports.first()) + 1;
-    if ports.spans().iter().any(|span| span.protocol == Protocol::Udp) {
-        Err("a container reaches the host's loopback over TCP only: use --native for host:PORT/udp"
-            .into())
-    } else if ports.spans().iter().map(count).sum::<usize>() > MAX_RELAYED_PORTS {
-        Err(format!(
-            "a container can have {MAX_RELAYED_PORTS} host: ports: list fewer, or use --native"
-        ))
-    } else {
-        Ok(())
-    }
+/// The files below `root`, as `process` sees it.
+pub async fn read_name_files(process: Process, root: String) -> Result<(ResolvConf, Hosts)> {
+    Ok(spawn_blocking(move || (ResolvConf::of(process, &root), Hosts::of(process, &root))).await?)
 }
 
 /// None for a port that is taken: by the workload, or by a listener handed over before.

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::{Sandbox, view};
-use crate::host::{cgroup, files, process::Process};
+use crate::host::{files, process::Process};
 
 const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gate"));
 
@@ -65,11 +65,11 @@ async fn arm(sandbox: &Arc<Sandbox>, gate: &UnixStream) -> Result<()> {
     let pid = gate.peer_cred()?.pid().context("the gate has no pid")?;
     let process =
         Process::find(pid as u32).context("agentboxd cannot see the sandbox's processes")?;
-    if !cgroup::contains(&sandbox.id, process) {
+    if !sandbox.cgroup.contains(process) {
         bail!("it is not in the sandbox's cgroup, so its policy could not be enforced");
     }
     match sandbox.backend {
         Backend::Native => Ok(()),
-        Backend::Container => sandbox.arm_container(process).await,
+        Backend::Container => sandbox.pass_gate(process).await,
     }
 }

@@ -3,7 +3,7 @@
 //! the domain in a denial, and keeps open connections alive through a change of policy.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     fs::{self, OpenOptions},
     io::Write,
     net::IpAddr,
@@ -60,6 +60,9 @@ pub struct Learned {
     capacity: usize,
     /// Chains whose last name may be looked up on the strength of their first. Oldest first.
     aliases: VecDeque<(Chain, Moment)>,
+    /// Crowded out, but perhaps still behind an open connection. They open nothing new.
+    retired: Vec<Lesson>,
+    has_retired_more: bool,
     journal: PathBuf,
     journal_lines: usize,
 }
@@ -73,6 +76,8 @@ impl Learned {
             by_address: HashMap::new(),
             capacity,
             aliases: VecDeque::new(),
+            retired: Vec::new(),
+            has_retired_more: false,
             journal,
             // So that the first write replaces the file, and never continues a torn line.
             journal_lines: if text.is_empty() { 0 } else { usize::MAX },
@@ -95,7 +100,23 @@ impl Learned {
     /// Most recently answered first.
     pub fn about(&self, address: IpAddr) -> impl Iterator<Item = &Lesson> {
         let serials = self.by_address.get(&address).into_iter().flatten().rev();
-        serials.filter_map(|serial| self.lessons.get(serial))
+        let retired = self.retired.iter().filter(move |lesson| lesson.address == address);
+        serials.filter_map(|serial| self.lessons.get(serial)).chain(retired)
+    }
+
+    pub fn retired(&self) -> &[Lesson] {
+        &self.retired
+    }
+
+    /// If more have retired, forgets those without a connection and gives their addresses.
+    pub fn forget_unused(
+        &mut self,
+        in_use: impl FnOnce() -> Option<HashSet<IpAddr>>,
+    ) -> Vec<IpAddr> {
+        let Some(in_use) = self.has_retired_more.then(in_use).flatten() else { return Vec::new() };
+        self.has_retired_more = false;
+        let unused = self.retired.extract_if(.., |lesson| !in_use.contains(&lesson.address));
+        unused.map(|lesson| lesson.address).collect()
     }
 
     /// Adds or renews lessons, and gives the addresses of those that were crowded out.
@@ -147,7 +168,11 @@ impl Learned {
         if self.lessons.len() <= self.capacity {
             return None;
         }
-        let (oldest, Lesson { address, .. }) = self.lessons.pop_first()?;
+        let (oldest, lesson @ Lesson { address, .. }) = self.lessons.pop_first()?;
+        self.has_retired_more = true;
+        if self.retired.len() < self.capacity {
+            self.retired.push(Lesson { expires: Moment(0), ..lesson });
+        }
         let serials = self.by_address.get_mut(&address)?;
         serials.retain(|&serial| serial != oldest);
         if serials.is_empty() {

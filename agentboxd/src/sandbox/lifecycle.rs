@@ -1,36 +1,30 @@
-//! Making a sandbox, taking it back after a restart, and removing it.
+//! Making a sandbox, and removing it.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    fs,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, fs, sync::Arc};
 
 use agentbox_api::{Backend, Error, Lease, Request, SandboxId};
-use agentbox_policies::{Network, Policy};
-use anyhow::{Result, anyhow};
+use agentbox_policies::Network;
+use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use super::{
-    Sandbox, State, gate,
+    Policies, Sandbox, State, gate,
     learned::Learned,
-    live::compile,
     record::{self, Record},
     rules::Rules,
     view::{self, View},
 };
 use crate::{
-    clock,
-    control::{Caller, failed},
+    control::{self, Caller, failed},
     daemon::Daemon,
     denial::{self, Relay, RunLog},
     host::{
-        cgroup::{self, CgroupId},
+        cgroup::{self, Cgroup, Cgroups},
         files,
         limits::Limit,
     },
-    kernel::{maps::Target, walls::Walls},
+    kernel::{hooks, maps::Target, walls::Walls},
 };
 
 /// Makes what all sandboxes need on disk.
@@ -47,31 +41,28 @@ pub async fn create(
     network: Network,
 ) -> Result<Lease, Error> {
     let host = &daemon.host;
-    let rules = Rules { network, temporary: Vec::new() };
-    let policy = compile(&rules, request.backend)?;
+    let rules = Rules::from(network);
+    let policies = Policies::new(&rules, request.backend, &host.fleet()).map_err(Error::Invalid)?;
     let limits = Limit::all_in(&request).map_err(Error::Invalid)?;
     let (id, name) =
         daemon.registry.lock().reserve(caller.uid, request.name, host.options.max_sandboxes)?;
     let record = Record {
-        version: record::VERSION,
-        id: id.clone(),
-        name: name.clone(),
-        owner: caller.uid,
-        backend: request.backend,
-        holder: caller.process,
-        started: clock::date(Default::default()),
         engine_resolver: request.engine_resolver.unwrap_or(false),
-        rules,
-        container: None,
-        tally: Default::default(),
+        ..Record::new(id.clone(), name.clone(), caller.uid, request.backend, caller.process, rules)
     };
+    let fleet = host.fleet();
     let made = async {
         host.guard().await?;
         let cgroup = host.cgroups.create(&id, &limits).await?;
         files::make_dir(&record::directory(&id), 0o700)?;
         record.save()?;
-        let sandbox = assemble(daemon, record, policy, cgroup, Vec::new())?;
-        start(daemon, &sandbox).inspect_err(|_| dismantle(daemon, &sandbox))
+        let sandbox = assemble(daemon, record, policies, cgroup, Vec::new())?;
+        let started = start(daemon, &sandbox).and_then(|()| match host.fleet() {
+            // A reload came while this was waiting for its cgroup.
+            newer if !Arc::ptr_eq(&newer, &fleet) => Ok(sandbox.follow_fleet(&newer, None)?),
+            _ => Ok(()),
+        });
+        started.inspect_err(|_| dismantle(daemon, &sandbox))
     };
     if let Err(error) = made.await {
         log::warn!("cannot make a sandbox for user {}: {error:#}", caller.uid);
@@ -90,11 +81,11 @@ pub async fn create(
     })
 }
 
-fn assemble(
+pub(super) fn assemble(
     daemon: &Daemon,
     record: Record,
-    policy: Arc<Policy>,
-    cgroup: CgroupId,
+    policies: Policies,
+    cgroup: Cgroup,
     found: Vec<Target>,
 ) -> Result<Arc<Sandbox>> {
     let host = daemon.host.clone();
@@ -109,21 +100,23 @@ fn assemble(
         name: record.name.clone(),
         owner: record.owner,
         backend: record.backend,
-        cgroup,
         holder: record.holder,
         relay: Relay::default(),
-        lookups: 0.into(),
+        lookups: Default::default(),
         state: Mutex::new(State {
-            policy,
+            policies,
+            announced: 0,
+            denied_names: Default::default(),
             hosts,
             learned: Learned::open(journal, host.options.max_addresses.into()),
-            walls: Walls::new(cgroup, host.maps.clone(), found),
+            walls: Walls::new(cgroup.id, host.maps.clone(), found),
             log: RunLog::new(record.owner, record.log_name(), record.rules.network.clone()),
             view: View::open(&record.id, record.owner)?,
             network_tasks: JoinSet::new(),
-            saved_tally: record.tally,
+            saved_tally: Some(record.tally),
             record,
         }),
+        cgroup,
         host,
         tasks: Mutex::default(),
         removed: Default::default(),
@@ -131,64 +124,35 @@ fn assemble(
 }
 
 /// Puts a sandbox's policy in force. Whatever happens next, it is removed when its holder ends.
-fn start(daemon: &Arc<Daemon>, sandbox: &Arc<Sandbox>) -> Result<()> {
+pub(super) fn start(daemon: &Arc<Daemon>, sandbox: &Arc<Sandbox>) -> Result<()> {
     daemon.registry.lock().insert(sandbox.clone());
-    let (held, daemon) = (sandbox.clone(), daemon.clone());
-    sandbox.tasks.lock().spawn(async move {
+    let (mut state, mut tasks) = (sandbox.state.lock(), sandbox.tasks.lock());
+    let (held, remover) = (sandbox.clone(), daemon.clone());
+    tasks.spawn(async move {
         held.holder.ended().await;
         // In a task of its own, since removal ends this one.
-        tokio::spawn(async move { remove(&daemon, &held).await });
+        tokio::spawn(async move { remove(&remover, &held).await });
     });
 
-    let mut state = sandbox.state.lock();
     state.sync(&sandbox.host)?;
     state.view.show_policy(&sandbox.name, &state.record.rules.effective())?;
     if sandbox.backend == Backend::Native {
-        sandbox.settle_in(&mut state, sandbox.host.namespace.clone())?;
+        let sockets = sandbox.settle_in(&mut state, &sandbox.host.namespace)?;
+        sockets.serve(sandbox, &mut state.network_tasks)?;
     }
-    sandbox.tasks.lock().spawn(gate::serve(sandbox.clone(), gate::listen(&sandbox.id)?));
+    if state.record.adopted.is_some() {
+        sandbox.host.hooks.lock().guard_container(&sandbox.id, &sandbox.cgroup)?;
+        tasks.spawn(control::keep_relay(daemon.clone(), sandbox.clone()));
+    } else {
+        tasks.spawn(gate::serve(sandbox.clone(), gate::listen(&sandbox.id)?));
+    }
     Ok(())
-}
-
-/// Takes back the sandboxes of an earlier daemon. The kernel has enforced their policies meanwhile.
-pub fn restore_all(daemon: &Arc<Daemon>) {
-    let host = &daemon.host;
-    let mut in_maps: HashMap<_, Vec<_>> =
-        host.maps.lock().sandboxes().into_iter().map(|id| (id, Vec::new())).collect();
-    for (cgroup, target) in host.maps.lock().targets() {
-        in_maps.entry(cgroup).or_default().push(target);
-    }
-    for id in host.cgroups.list() {
-        let Ok(cgroup) = CgroupId::of(&host.cgroups.directory(&id)) else { continue };
-        let mut restore = || -> Result<()> {
-            let record = Record::load(&id).inspect_err(|_| drop(in_maps.remove(&cgroup)))?;
-            let Some(record) = record else { return Ok(()) };
-            let found = in_maps.remove(&cgroup).unwrap_or_default();
-            let policy = record.rules.compile().map_err(|error| anyhow!(error))?;
-            let sandbox = assemble(daemon, record, Arc::new(policy), cgroup, found)?;
-            start(daemon, &sandbox)?;
-            let rejoining = sandbox.clone();
-            sandbox.tasks.lock().spawn(async move {
-                if let Err(error) = rejoining.rejoin_container().await {
-                    log::error!("{} stays confined, but without DNS: {error:#}", rejoining.name);
-                }
-            });
-            Ok(())
-        };
-        if let Err(error) = restore() {
-            log::error!("sandbox {id} stays confined, but cannot be taken back: {error:#}");
-            daemon.registry.lock().claim(&id);
-        }
-    }
-    for (cgroup, found) in in_maps {
-        report(Walls::new(cgroup, host.maps.clone(), found).remove());
-    }
 }
 
 /// Ends a sandbox. Its policy stays in force until its last process has gone.
 pub async fn remove(daemon: &Arc<Daemon>, sandbox: &Arc<Sandbox>) {
     let once = || async {
-        while let Err(error) = daemon.host.cgroups.kill(&sandbox.id).await {
+        while let Err(error) = sandbox.cgroup.kill().await {
             log::warn!("{}: {error:#}; trying again", sandbox.name);
         }
         denial::catch_up(daemon, sandbox);
@@ -211,19 +175,36 @@ fn dismantle(daemon: &Daemon, sandbox: &Sandbox) {
 
 /// Removes the cgroup and the folders of an id, and frees it.
 async fn erase(daemon: &Daemon, id: &SandboxId) {
-    let cgroups = &daemon.host.cgroups;
-    let folders = [record::directory(id), view::enclosure(id)];
+    let host = &daemon.host;
+    let cgroup = host.cgroups.remove(id).await;
+    let folders =
+        [record::directory(id), view::enclosure(id), hooks::container_pins().join(id.as_str())];
     let folders = folders.map(|folder| Ok(files::or_absent(fs::remove_dir_all(folder))?));
-    let cgroup = async { cgroups.kill(id).await.and(cgroups.remove(id).await) }.await;
     report(folders.into_iter().chain([cgroup]).filter_map(Result::err));
+    host.service.forget(id.as_str());
+    host.withdraw(id);
+    host.withdraw(format!("{id} state"));
     daemon.registry.lock().release(id);
+}
+
+/// The sandboxes that have processes, as far as can be told without a daemon.
+pub fn living(cgroups: &Cgroups) -> Vec<String> {
+    let is_populated = |path: &str| cgroups.open(path).is_ok_and(|cgroup| cgroup.is_populated());
+    let is_alive = |id: &SandboxId| match Record::load(id) {
+        Ok(Some(Record { adopted: Some(_), holder, .. })) => holder.is_alive(),
+        Err(_) if hooks::container_pins().join(id.as_str()).exists() => true,
+        _ => is_populated(&cgroup::path(id)),
+    };
+    let ids: BTreeSet<_> = record::ids().chain(cgroups.list()).collect();
+    ids.into_iter().filter(is_alive).map(String::from).collect()
 }
 
 /// Removes what belongs to no sandbox: left by a crash or a reboot, or made by an engine that
 /// started a container just as its sandbox ended.
 pub fn sweep(daemon: &Arc<Daemon>) {
-    let folders =
-        [record::root(), view::root()].into_iter().flat_map(|root| files::names_in(&root));
+    let folders = [record::root(), view::root(), hooks::container_pins()]
+        .into_iter()
+        .flat_map(|root| files::names_in(&root));
     let ids: BTreeSet<_> =
         folders.filter_map(|name| name.parse().ok()).chain(daemon.host.cgroups.list()).collect();
     for id in ids.into_iter().filter(|id| daemon.registry.lock().claim(id)) {
@@ -232,6 +213,6 @@ pub fn sweep(daemon: &Arc<Daemon>) {
     }
 }
 
-fn report(errors: impl IntoIterator<Item = anyhow::Error>) {
+pub(super) fn report(errors: impl IntoIterator<Item = anyhow::Error>) {
     errors.into_iter().for_each(|error| log::warn!("while removing a sandbox: {error:#}"));
 }

@@ -6,8 +6,8 @@ use agentbox_api::{Backend, Error};
 use agentbox_policies::{Moment, Network, Policy, Protocol, Rule};
 use anyhow::Result;
 
-use super::{Sandbox, State, arming::check_host_ports, rules::Rules};
-use crate::{clock, control::failed, host::name_service::Hosts};
+use super::{Policies, Sandbox, State, adoption::UNKNOWN_POLICY, rules::Rules};
+use crate::{clock, control::failed, fleet::Fleet, host::name_service::Hosts};
 
 /// How many rules of an edit the log spells out.
 const MAX_LISTED_EDITS: usize = 50;
@@ -17,14 +17,6 @@ pub enum Change {
     Allow(Rule, u32),
     Revoke(Rule, u32),
     Replace(Network),
-}
-
-pub fn compile(rules: &Rules, backend: Backend) -> Result<Arc<Policy>, Error> {
-    let policy = rules.compile().map_err(Error::Invalid)?;
-    if backend == Backend::Container {
-        check_host_ports(&policy).map_err(Error::Invalid)?;
-    }
-    Ok(Arc::new(policy))
 }
 
 impl Sandbox {
@@ -52,9 +44,40 @@ impl Sandbox {
         Ok(took_deny_rule)
     }
 
+    /// Holds the sandbox to newly loaded bounds, and an adopted container to its named policy.
+    pub fn follow_fleet(&self, fleet: &Fleet, uid: Option<u32>) -> Result<(), Error> {
+        let mut state = self.state.lock();
+        let mut rules = state.record.rules.clone();
+        let named =
+            state.record.adopted.as_ref().map(|adopted| fleet.policies.get(&adopted.policy));
+        let new = named
+            .map(|named| named.cloned().unwrap_or_default())
+            .filter(|new| *new != rules.network);
+        let description = new
+            .map(|new| describe_edit(&std::mem::replace(&mut rules.network, new), &rules.network));
+        self.apply(&mut state, rules, true)?;
+        if let Some(description) = description {
+            state.log.policy_change(description.replacen("edit", "reload", 1), uid);
+        }
+        state.record.flags.retain(|flag| flag != UNKNOWN_POLICY);
+        state.saved_tally = None;
+        drop(state);
+        if let Some(None) = named {
+            self.flag(UNKNOWN_POLICY);
+        }
+        Ok(())
+    }
+
     /// Follows the passing of deadlines, and edits to the host's `/etc/hosts`.
     pub fn keep_up(&self, hosts: &Arc<Hosts>) {
         let (mut state, now) = (self.state.lock(), clock::now());
+        state.announced = 0;
+        let namespace = state.walls.namespace().cloned();
+        let unused = state.learned.forget_unused(|| {
+            let connections = namespace?.connections.list(&self.cgroup.subtree()).ok()?;
+            Some(connections.iter().map(|connection| connection.remote().ip()).collect())
+        });
+        state.regrant(&self.host, unused);
         if self.backend == Backend::Native && !Arc::ptr_eq(hosts, &state.hosts) {
             state.hosts = hosts.clone();
             if let Err(error) = state.sync(&self.host) {
@@ -75,11 +98,12 @@ impl Sandbox {
     }
 
     fn apply(&self, state: &mut State, rules: Rules, narrows: bool) -> Result<(), Error> {
-        let policy = compile(&rules, self.backend)?;
+        let policies =
+            Policies::new(&rules, self.backend, &self.host.fleet()).map_err(Error::Invalid)?;
         let old_rules = std::mem::replace(&mut state.record.rules, rules);
-        let old_policy = std::mem::replace(&mut state.policy, policy);
+        let old_policies = std::mem::replace(&mut state.policies, policies);
         if let Err(error) = self.enforce(state) {
-            (state.record.rules, state.policy) = (old_rules, old_policy);
+            (state.record.rules, state.policies) = (old_rules, old_policies);
             if let Err(error) = self.enforce(state) {
                 log::error!("{}: cannot go back to the old policy: {error:#}", self.name);
             }
@@ -87,14 +111,26 @@ impl Sandbox {
         }
         // The header of a log that begins later is to show the policy that it began under.
         state.log.set_policy(state.record.rules.network.clone());
-        if narrows { self.end_denied_flows(state, &old_policy).map_err(failed) } else { Ok(()) }
+        if narrows {
+            self.end_denied_flows(state, old_policies.own()).map_err(failed)
+        } else {
+            Ok(())
+        }
     }
 
     fn enforce(&self, state: &mut State) -> Result<()> {
         state.sync(&self.host)?;
         self.relay_host_ports(state)?;
-        state.view.show_policy(&self.name, &state.record.rules.effective())?;
-        state.record.save()
+        // A sandbox may be able to fill the disk, which must not stop a revocation.
+        let shown = state.view.show_policy(&self.name, &state.record.rules.effective());
+        shown.unwrap_or_else(|error| log::warn!("{}: {error:#}", self.name));
+        if let Err(error) = state.record.save() {
+            state.saved_tally = None;
+            let problem =
+                format!("a restart would undo the last change to {}: {error:#}", self.name);
+            self.host.complain(format!("{} state", self.id), problem);
+        }
+        Ok(())
     }
 
     /// The hooks stop these at their next packet. Aborting them tells both ends now.
@@ -103,7 +139,7 @@ impl Sandbox {
         state.walls.rejudge_flows(now)?;
         let Some(namespace) = state.walls.namespace() else { return Ok(()) };
         let host_ports = old_policy.host_ports(Moment(0));
-        for connection in namespace.connections.list(&self.host.cgroups.subtree(&self.id))? {
+        for connection in namespace.connections.list(&self.cgroup.subtree())? {
             let to = connection.remote();
             let needed_a_rule = !connection.is_local()
                 || to.ip().is_loopback() && host_ports.find(Protocol::Tcp, to.port()).is_some();

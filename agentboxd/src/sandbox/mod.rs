@@ -1,33 +1,37 @@
 //! One sandbox: its policy, what it has learned from DNS, and its part of the walls.
 
 mod accounts;
+mod adoption;
 mod arming;
+mod explain;
 mod gate;
 mod learned;
 mod lifecycle;
 mod live;
+mod policies;
 mod publishing;
 mod record;
 mod registry;
+mod restore;
 mod rules;
 mod verdict;
 mod view;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::{collections::VecDeque, sync::Arc};
 
 use agentbox_api::{Backend, LearnedAddress, SandboxId, SandboxName, SandboxStatus};
-use agentbox_policies::Policy;
+use agentbox_policies::DomainName;
 use parking_lot::Mutex;
 use tokio::{sync::OnceCell, task::JoinSet};
 
+pub use adoption::{Arrival, adopt};
 pub use learned::Chain;
-pub use lifecycle::{create, prepare, remove, restore_all, sweep};
+pub use lifecycle::{create, living, prepare, remove, sweep};
 pub use live::Change;
+pub use policies::Policies;
 pub use registry::Registry;
-pub use rules::parse_policy;
+pub use restore::restore_all;
+pub use rules::{Rules, parse_policy};
 
 use self::{
     learned::Learned,
@@ -36,14 +40,15 @@ use self::{
 };
 use crate::{
     clock,
-    daemon::Host,
     denial::{Relay, RunLog},
     host::{
-        cgroup::CgroupId,
+        cgroup::Cgroup,
         name_service::{Hosts, ResolvConf},
         process::Process,
     },
     kernel::{namespace::Namespace, walls::Walls},
+    metrics::Counter,
+    shared::Host,
 };
 
 pub struct Sandbox {
@@ -51,12 +56,12 @@ pub struct Sandbox {
     pub name: SandboxName,
     pub owner: u32,
     pub backend: Backend,
-    pub cgroup: CgroupId,
+    pub cgroup: Cgroup,
     /// The sandbox ends when this process does.
     pub holder: Process,
     pub host: Arc<Host>,
     pub relay: Relay,
-    pub lookups: AtomicU64,
+    pub lookups: Counter,
     state: Mutex<State>,
     /// What runs for as long as the sandbox does.
     tasks: Mutex<JoinSet<()>>,
@@ -65,14 +70,19 @@ pub struct Sandbox {
 
 struct State {
     record: Record,
-    saved_tally: Tally,
+    /// What the disk has; `None` if it has an older policy too.
+    saved_tally: Option<Tally>,
     /// `record.rules`, compiled.
-    policy: Arc<Policy>,
+    policies: Policies,
     hosts: Arc<Hosts>,
     learned: Learned,
+    /// The latest, oldest first.
+    denied_names: VecDeque<DomainName>,
     walls: Walls,
     log: RunLog,
     view: View,
+    /// Denials sent to the journal and the bus in this second.
+    announced: u32,
     /// What serves the present network namespace. A container gets a new one at each start.
     network_tasks: JoinSet<()>,
 }
@@ -87,6 +97,10 @@ pub struct Resolver {
 impl Sandbox {
     pub fn policy_text(&self) -> String {
         self.state.lock().record.rules.network.to_yaml()
+    }
+
+    pub fn is_flagged(&self) -> bool {
+        !self.state.lock().record.flags.is_empty()
     }
 
     pub fn namespace(&self) -> Option<Arc<Namespace>> {
@@ -104,8 +118,10 @@ impl Sandbox {
             },
             // The engine's copy of the host's file goes stale, and may name a public resolver.
             Some(container) => {
-                let search = container.resolv_conf.search.clone();
-                let conf = Arc::new(ResolvConf { servers: host.servers.clone(), search });
+                let conf = Arc::new(ResolvConf {
+                    servers: host.servers.clone(),
+                    ..container.resolv_conf.clone()
+                });
                 Resolver { conf, inside: None }
             }
         }
@@ -114,10 +130,11 @@ impl Sandbox {
     pub fn status(&self) -> SandboxStatus {
         let (state, now) = (self.state.lock(), clock::now());
         let (allow, deny) = state.record.rules.describe(now);
+        let is_open = |address| state.walls.learned(address).is_some();
         let open = state
             .learned
             .lessons()
-            .filter(|lesson| lesson.expires > now && state.walls.learned(lesson.address).is_some());
+            .filter(|lesson| lesson.expires > now && is_open(lesson.address));
         let learned = open.map(|lesson| LearnedAddress {
             address: lesson.address.to_string(),
             name: lesson.chain.origin().to_string(),
@@ -129,17 +146,17 @@ impl Sandbox {
             owner: self.owner,
             holder: self.holder.pid,
             backend: self.backend,
-            mode: state.policy.mode().to_string(),
+            mode: state.record.rules.network.mode.to_string(),
             started: state.record.started.to_string(),
             allow,
             deny,
             learned: learned.collect(),
-            lookups: self.lookups.load(Relaxed),
+            lookups: self.lookups.get(),
             denials: state.record.tally.logged,
             lost: state.record.tally.lost + state.log.unwritten(),
-            policy: None,
-            container: None,
-            flags: Vec::new(),
+            policy: state.record.adopted.as_ref().map(|it| it.policy.escape_default().to_string()),
+            container: state.record.adopted.as_ref().map(|it| it.container.clone()),
+            flags: state.record.flags.clone(),
         }
     }
 }

@@ -33,7 +33,19 @@ pub struct Record {
     pub rules: Rules,
     /// Known once the container has come to the gate.
     pub container: Option<Container>,
+    pub adopted: Option<Adopted>,
+    /// What weakens it.
+    pub flags: Vec<String>,
     pub tally: Tally,
+}
+
+/// A container that its engine started, outside the slice.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Adopted {
+    pub container: String,
+    /// The name in its label.
+    pub policy: String,
+    pub cgroup: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,7 +80,37 @@ pub fn directory(id: &SandboxId) -> PathBuf {
     root().join(id.as_str())
 }
 
+/// Those that have a folder, whatever is in it.
+pub fn ids() -> impl Iterator<Item = SandboxId> {
+    files::names_in(&root()).filter_map(|name| name.parse().ok())
+}
+
 impl Record {
+    pub fn new(
+        id: SandboxId,
+        name: SandboxName,
+        owner: u32,
+        backend: Backend,
+        holder: Process,
+        rules: Rules,
+    ) -> Self {
+        Self {
+            version: VERSION,
+            id,
+            name,
+            owner,
+            backend,
+            holder,
+            started: crate::clock::date(Default::default()),
+            engine_resolver: false,
+            rules,
+            container: None,
+            adopted: None,
+            flags: Vec::new(),
+            tally: Tally::default(),
+        }
+    }
+
     /// `None` if the daemon died before it had finished making the sandbox.
     pub fn load(id: &SandboxId) -> Result<Option<Self>> {
         #[derive(Deserialize)]

@@ -26,17 +26,10 @@ impl Registry {
     ) -> Result<(SandboxId, SandboxName), Error> {
         let taken = self.claims.values().flatten().filter(|(uid, _)| *uid == owner);
         let taken: Vec<_> = taken.map(|(_, name)| name).collect();
-        let limit = match owner {
-            _ if self.claims.len() >= MAX_SANDBOXES as usize => {
-                Some(format!("this host holds {MAX_SANDBOXES}"))
-            }
-            1.. if taken.len() >= quota as usize => {
-                Some(format!("a user may have {quota} (--max-sandboxes)"))
-            }
-            _ => None,
-        };
-        if let Some(limit) = limit {
-            return Err(Error::Failed(format!("too many sandboxes: {limit}; stop one first")));
+        if owner != 0 && taken.len() >= quota as usize {
+            return Err(Error::Failed(format!(
+                "too many sandboxes: a user may have {quota} (--max-sandboxes); stop one first"
+            )));
         }
         let name = match name {
             Some(name) if taken.contains(&&name) => {
@@ -48,9 +41,30 @@ impl Registry {
             None => free_name(&taken)
                 .ok_or_else(|| Error::Failed("no name is free: give one".into()))?,
         };
+        Ok((self.reserve_id(owner, &name)?, name))
+    }
+
+    /// Sets aside an id for a name that need not be free: a restarted container keeps its name.
+    pub fn reserve_id(&mut self, owner: u32, name: &SandboxName) -> Result<SandboxId, Error> {
+        if self.claims.len() >= MAX_SANDBOXES as usize {
+            return Err(Error::Failed(format!(
+                "too many sandboxes: a host holds {MAX_SANDBOXES}; stop one first"
+            )));
+        }
         let id = SandboxId::from(rand::random::<[u8; 6]>());
         self.claims.insert(id.clone(), Some((owner, name.clone())));
-        Ok((id, name))
+        Ok(id)
+    }
+
+    pub fn is_claimed(&self, id: &SandboxId) -> bool {
+        self.claims.contains_key(id)
+    }
+
+    /// Whether a cgroup is, or is below, that of a sandbox outside the slice.
+    pub fn has_adopted(&self, cgroup: &str) -> bool {
+        self.running
+            .values()
+            .any(|sandbox| std::path::Path::new(cgroup).starts_with(&sandbox.cgroup.path))
     }
 
     /// Keeps sweeps away from state that this daemon does not manage. False if it is claimed.
@@ -60,12 +74,12 @@ impl Registry {
 
     pub fn insert(&mut self, sandbox: Arc<Sandbox>) {
         self.claims.insert(sandbox.id.clone(), Some((sandbox.owner, sandbox.name.clone())));
-        self.running.insert(sandbox.cgroup, sandbox);
+        self.running.insert(sandbox.cgroup.id, sandbox);
     }
 
     /// The sandbox takes no more calls or events. Its id and name stay claimed.
     pub fn withdraw(&mut self, sandbox: &Sandbox) {
-        self.running.remove(&sandbox.cgroup);
+        self.running.remove(&sandbox.cgroup.id);
     }
 
     pub fn release(&mut self, id: &SandboxId) {
@@ -98,7 +112,7 @@ impl Registry {
                 "you have no running sandbox {wanted:?}: `agentboxctl status` lists them"
             ))),
             [first, second, ..] if rank(first) == rank(second) => Err(Error::Invalid(format!(
-                "several users have a sandbox named {wanted}: give its id, from `agentboxctl status`"
+                "several sandboxes are named {wanted}: give its id, from `agentboxctl status`"
             ))),
             [first, ..] => Ok(Arc::clone(first)),
         }

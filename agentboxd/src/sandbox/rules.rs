@@ -28,9 +28,15 @@ pub fn parse_policy(text: &str) -> Result<Network, String> {
     network.expand(&Presets::builtin()).map_err(|error| error.to_string())
 }
 
+impl From<Network> for Rules {
+    fn from(network: Network) -> Self {
+        Self { network, temporary: Vec::new() }
+    }
+}
+
 impl Rules {
-    /// A temporary deny rule stays until [`Self::take_due`]: without the daemon, it stays closed.
-    pub fn compile(&self) -> Result<Policy, String> {
+    /// Why these are too many, if they are.
+    pub fn check(&self) -> Result<(), String> {
         let rules =
             || self.allowed().map(|(rule, _)| rule).chain(self.denied().map(|(rule, _)| rule));
         if rules().count() > MAX_RULES {
@@ -45,8 +51,14 @@ impl Rules {
                  ranges: join some, such as :8000-8100"
             ));
         }
+        Ok(())
+    }
+
+    /// A temporary deny rule stays until [`Self::take_due`]: without the daemon, it stays closed.
+    pub fn compile(&self, forbidden: &[Rule]) -> Policy {
         let allow = self.allowed().map(|(rule, until)| (rule.clone(), until));
-        Ok(Policy::new(allow, self.denied().map(|(rule, _)| rule.clone()), self.network.mode))
+        let deny = forbidden.iter().chain(self.denied().map(|(rule, _)| rule));
+        Policy::new(allow, deny.cloned(), self.network.mode)
     }
 
     /// Also undoes a revocation of the same spelling.
@@ -142,11 +154,11 @@ mod tests {
     use super::*;
 
     fn rules(policy: &str) -> Rules {
-        Rules { network: parse_policy(policy).unwrap(), temporary: Vec::new() }
+        parse_policy(policy).unwrap().into()
     }
 
     fn allows(rules: &Rules, destination: &str, now: u32) -> bool {
-        rules.compile().unwrap().decide(&destination.parse().unwrap(), Moment(now)).is_ok()
+        rules.compile(&[]).decide(&destination.parse().unwrap(), Moment(now)).is_ok()
     }
 
     #[test]

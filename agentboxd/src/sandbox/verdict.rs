@@ -1,52 +1,65 @@
-//! Putting the policy and what was learned together: what to grant, and why something was denied.
+//! Putting the policy and what was learned together: what may be looked up, and what that opens.
 
 use std::{
-    collections::HashMap,
-    net::{IpAddr, SocketAddr},
+    collections::{HashMap, HashSet},
+    net::IpAddr,
 };
 
 use agentbox_api::log::Kind;
 use agentbox_policies::{
-    Destination, DomainName, Host as Machine, Mode, Moment, Ports, Protocol, Reason, Refusal,
+    Destination, DomainName, Host as Machine, Moment, Policy, Ports, Protocol, Reason, Refusal,
 };
 use anyhow::Result;
 
 use super::{Chain, Sandbox, State, learned::Lesson};
-use crate::{clock, daemon::Host, denial::Denial};
+use crate::{clock, denial::Denial, shared::Host};
 
 /// How many allowed names are followed to one alias.
 const MAX_ORIGINS: usize = 8;
+
+const RECENT_NAMES: usize = 64;
 
 fn any_port(name: &DomainName) -> Destination {
     Destination { host: Machine::Name(name.clone()), port: None, protocol: Protocol::Tcp }
 }
 
 impl Sandbox {
-    /// The ways in which `name` is allowed: by a rule, or as an alias of an allowed name.
-    pub fn chains_to(&self, name: &DomainName) -> Result<Vec<Chain>, Denial> {
-        let (state, now) = (self.state.lock(), clock::now());
-        let verdict = state.policy.decide(&any_port(name), now);
-        let mut chains = Vec::from_iter(verdict.is_ok().then(|| Chain::new(name.clone())));
-        if !verdict.is_err_and(|refusal| refusal.reason == Reason::DenyRule) {
-            let is_allowed =
-                |chain: &&Chain| state.policy.decide(&any_port(chain.origin()), now).is_ok();
-            let aliases = state.learned.leading_to(name, now).filter(is_allowed);
-            chains.extend(aliases.take(MAX_ORIGINS).cloned());
+    /// The ways in which `name` may be looked up: by a rule, or as an alias of an allowed name.
+    pub fn chains_to(&self, name: &DomainName) -> Result<Vec<Chain>, Box<Denial>> {
+        let state = self.state.lock();
+        let chains = state.chains_to(&state.policies.enforced, name);
+        chains.map_err(|refusal| state.denial(Kind::Dns, Some(name), refusal, true).into())
+    }
+
+    /// Why the sandbox's own rules refuse `name`, though in audit mode it is looked up anyway.
+    pub fn objection_to(&self, name: &DomainName) -> Option<Denial> {
+        let state = self.state.lock();
+        let refusal = state.chains_to(state.policies.own(), name).err()?;
+        Some(state.denial(Kind::Dns, Some(name), refusal, false))
+    }
+
+    /// Notes that a lookup of `name` was denied, and says whether one of `earlier` just was.
+    pub fn note_denied(&self, name: &DomainName, earlier: &[DomainName]) -> bool {
+        let recent = &mut self.state.lock().denied_names;
+        if recent.len() == RECENT_NAMES {
+            recent.pop_front();
         }
-        match verdict {
-            Err(refusal) if chains.is_empty() => Err(state.denial(Kind::Dns, Some(name), refusal)),
-            _ => Ok(chains),
-        }
+        recent.push_back(name.clone());
+        earlier.iter().any(|name| recent.contains(name))
+    }
+
+    pub fn audits(&self) -> bool {
+        self.state.lock().policies.audited.is_some()
     }
 
     /// Lets the targets in `chain` be looked up, unless a deny rule names one.
-    pub fn follow(&self, chain: &Chain, ttl: u32) -> Result<(), Denial> {
+    pub fn follow(&self, chain: &Chain, ttl: u32) -> Result<(), Box<Denial>> {
         let (mut state, now) = (self.state.lock(), clock::now());
         for name in chain.names().iter().skip(1) {
-            if let Err(refusal) = state.policy.decide(&any_port(name), now)
+            if let Err(refusal) = state.policies.enforced.decide(&any_port(name), now)
                 && refusal.reason == Reason::DenyRule
             {
-                return Err(state.denial(Kind::Dns, Some(name), refusal));
+                return Err(state.denial(Kind::Dns, Some(name), refusal, true).into());
             }
         }
         state.learned.note_aliases(chain, self.host.expiry(ttl));
@@ -54,7 +67,7 @@ impl Sandbox {
     }
 
     /// Opens the addresses of an answer in both walls. Gives, for as many of them as the sandbox
-    /// can hold, nothing or why it must be withheld. If this fails, nothing was opened.
+    /// can hold, nothing or why it is denied. If this fails, nothing was opened.
     pub fn admit(&self, chains: &[Chain], answer: &[(IpAddr, u32)]) -> Result<Vec<Option<Denial>>> {
         let (mut state, now) = (self.state.lock(), clock::now());
         let chains = &chains[..chains.len().min(state.learned.capacity())];
@@ -63,72 +76,36 @@ impl Sandbox {
         for &(address, ttl) in answer.iter().take(room) {
             let (address, expires) = (address.to_canonical(), self.host.expiry(ttl));
             let is_own = self.host.addresses.lock().contains(address);
-            let (mut admitted, mut denial) = (false, None);
+            let judge = |policy: &Policy, enforced| {
+                let admit = |chain: &Chain| policy.admit(&chain.names(), address, is_own, now);
+                let refusals: Option<Vec<_>> =
+                    chains.iter().map(|it| Some((it, admit(it).err()?))).collect();
+                let (chain, refusal) = refusals?.into_iter().next()?;
+                let denial = state.denial(Kind::Dns, Some(chain.origin()), refusal, enforced);
+                Some(Denial { address: Some(address), ..denial })
+            };
+            let mut is_admitted = false;
             for chain in chains {
-                match state.policy.admit(&chain.names(), address, is_own, now) {
-                    Ok(ports) => {
-                        let open = || state.walls.learned(address).cloned().unwrap_or_default();
-                        let grant: &mut Ports = grants.entry(address).or_insert_with(open);
-                        *grant = grant.union(&ports.expiring(expires));
-                        admitted = true;
-                    }
-                    Err(refusal) => {
-                        let refused = state.denial(Kind::Dns, Some(chain.origin()), refusal);
-                        denial = Some(Denial { address: Some(address), ..refused });
-                    }
-                }
-                if admitted || state.policy.mode() == Mode::Audit {
-                    lessons.push(Lesson { address, chain: chain.clone(), expires });
-                }
+                let Ok(ports) = state.policies.enforced.admit(&chain.names(), address, is_own, now)
+                else {
+                    continue;
+                };
+                let open = || state.walls.learned(address).cloned().unwrap_or_default();
+                let grant: &mut Ports = grants.entry(address).or_insert_with(open);
+                *grant = grant.union(&ports.expiring(expires));
+                lessons.push(Lesson { address, chain: chain.clone(), expires });
+                is_admitted = true;
             }
-            verdicts.push(denial.filter(|_| !admitted));
+            verdicts.push(match is_admitted {
+                true => state.policies.audited.as_ref().and_then(|own| judge(own, false)),
+                false => judge(&state.policies.enforced, true),
+            });
         }
         state.walls.set_learned(grants.into_iter().collect())?;
 
-        let evicted = state.learned.add(lessons).into_iter();
-        let evicted: HashMap<_, _> =
-            evicted.map(|address| (address, state.ports(&self.host, address, now))).collect();
-        if let Err(error) = state.walls.set_learned(evicted.into_iter().collect()) {
-            log::warn!("{}: an old address stays open until it expires: {error:#}", self.name);
-        }
+        let evicted = state.learned.add(lessons);
+        state.regrant(&self.host, evicted);
         Ok(verdicts)
-    }
-
-    /// Why the kernel denied a destination. It knows only that there was no grant.
-    pub fn explain(&self, kind: Kind, to: SocketAddr, protocol: Protocol) -> Denial {
-        let (state, now) = (self.state.lock(), clock::now());
-        let address = to.ip();
-        let at = |host| Destination { host, port: Some(to.port()), protocol };
-        let because = |reason| Refusal { reason, rule: None };
-        let by_address = match state.policy.decide(&at(Machine::Address(address)), now) {
-            Err(refusal) => refusal,
-            // Allowed by now, or one of the few places that no rule leads to, such as a sibling.
-            Ok(_) if address.is_loopback() => because(Reason::HostPort),
-            Ok(_) => because(Reason::BareAddress),
-        };
-        let by_name = state.chains(address).map(|(chain, _)| {
-            let is_own = self.host.addresses.lock().contains(address);
-            let by_rule = state.policy.decide(&at(Machine::Name(chain.origin().clone())), now);
-            let refusal = match (by_rule, state.policy.admit(&chain.names(), address, is_own, now))
-            {
-                (Err(refusal), _) | (_, Err(refusal)) => refusal,
-                (_, Ok(ports)) if ports.find(protocol, to.port()).is_some() => {
-                    because(Reason::ExpiredAddress)
-                }
-                (_, Ok(ports)) if ports.is_empty() => by_address,
-                _ => because(Reason::DenyRule),
-            };
-            (Some(chain.origin().clone()), refusal)
-        });
-        // Of the names that share the address, the one that needs no new rule; else the latest.
-        let best = by_name.min_by_key(|(_, refusal)| refusal.reason != Reason::ExpiredAddress);
-        let (name, refusal) = match best.filter(|_| !address.is_loopback()) {
-            Some((name, _)) if by_address.reason == Reason::DenyRule => (name, by_address),
-            Some(best) => best,
-            None => (None, by_address),
-        };
-        let denial = state.denial(kind, name.as_ref(), refusal);
-        Denial { address: Some(address), port: Some(to.port()), protocol: Some(protocol), ..denial }
     }
 }
 
@@ -137,41 +114,74 @@ impl State {
     pub(super) fn sync(&mut self, host: &Host) -> Result<()> {
         let now = clock::now();
         let own = self.record.container.iter().flat_map(|container| &container.addresses);
-        let addresses =
-            self.learned.lessons().map(|lesson| &lesson.address).chain(self.hosts.0.keys());
+        let addresses = self
+            .learned
+            .lessons()
+            .chain(self.learned.retired())
+            .map(|lesson| &lesson.address)
+            .chain(self.hosts.0.keys());
         let mut grants = HashMap::new();
         for &address in addresses.chain(own) {
             grants.entry(address).or_insert_with(|| self.ports(host, address, now));
         }
-        self.walls.set_policy(&self.policy, grants, now)
+        self.walls.set_policy(&self.policies.enforced, grants, now)
     }
 
-    fn ports(&self, host: &Host, address: IpAddr, now: Moment) -> Ports {
-        // A container's own address is its loopback by another name.
-        if self.record.container.as_ref().is_some_and(|it| it.addresses.contains(&address)) {
-            return Ports::everything();
+    /// Brings the walls up to date for addresses that have lost a lesson.
+    pub(super) fn regrant(&mut self, host: &Host, addresses: Vec<IpAddr>) {
+        let (addresses, now) = (HashSet::<_>::from_iter(addresses).into_iter(), clock::now());
+        let grants = addresses.map(|address| (address, self.ports(host, address, now))).collect();
+        if let Err(error) = self.walls.set_learned(grants) {
+            log::warn!(
+                "{}: an old address stays open until it expires: {error:#}",
+                self.record.name
+            );
         }
-        self.chains(address).fold(Ports::default(), |all, (chain, expires)| {
-            let is_own = host.addresses.lock().contains(address);
-            let ports = self.policy.admit(&chain.names(), address, is_own, now).unwrap_or_default();
-            all.union(&ports.expiring(expires))
-        })
+    }
+
+    /// A container's own address is its loopback by another name.
+    pub(super) fn is_itself(&self, address: IpAddr) -> bool {
+        self.record
+            .container
+            .as_ref()
+            .is_some_and(|container| container.addresses.contains(&address))
     }
 
     /// The names behind an address, from DNS and from `/etc/hosts`.
-    fn chains(&self, address: IpAddr) -> impl Iterator<Item = (Chain, Moment)> {
+    pub(super) fn chains_behind(&self, address: IpAddr) -> impl Iterator<Item = (Chain, Moment)> {
         let answered =
             self.learned.about(address).map(|lesson| (lesson.chain.clone(), lesson.expires));
         let listed = self.hosts.0.get(&address).into_iter().flatten();
         answered.chain(listed.map(|name| (Chain::new(name.clone()), Moment::NEVER)))
     }
 
-    fn denial(&self, kind: Kind, name: Option<&DomainName>, refusal: Refusal<'_>) -> Denial {
-        Denial {
-            name: name.cloned(),
-            rule: refusal.rule.filter(|_| refusal.reason == Reason::DenyRule).cloned(),
-            enforced: self.policy.mode() == Mode::Enforce,
-            ..Denial::new(kind, refusal.reason)
+    fn chains_to<'a>(
+        &self,
+        policy: &'a Policy,
+        name: &DomainName,
+    ) -> Result<Vec<Chain>, Refusal<'a>> {
+        let now = clock::now();
+        let verdict = policy.decide(&any_port(name), now);
+        let mut chains = Vec::from_iter(verdict.is_ok().then(|| Chain::new(name.clone())));
+        if !verdict.is_err_and(|refusal| refusal.reason == Reason::DenyRule) {
+            let is_allowed = |chain: &&Chain| policy.decide(&any_port(chain.origin()), now).is_ok();
+            let aliases = self.learned.leading_to(name, now).filter(is_allowed);
+            chains.extend(aliases.take(MAX_ORIGINS).cloned());
         }
+        match verdict {
+            Err(refusal) if chains.is_empty() => Err(refusal),
+            _ => Ok(chains),
+        }
+    }
+
+    fn ports(&self, host: &Host, address: IpAddr, now: Moment) -> Ports {
+        if self.is_itself(address) {
+            return Ports::everything();
+        }
+        let is_own = host.addresses.lock().contains(address);
+        self.chains_behind(address).fold(Ports::default(), |all, (chain, expires)| {
+            let ports = self.policies.enforced.admit(&chain.names(), address, is_own, now);
+            all.union(&ports.unwrap_or_default().expiring(expires))
+        })
     }
 }

@@ -23,6 +23,20 @@ impl Policy {
         is_own: bool,
         now: Moment,
     ) -> Result<Ports, Refusal<'_>> {
+        let granted = self.admit_alone(chain, address, is_own, now)?;
+        match &self.ceiling {
+            Some(ceiling) => ceiling.bound_answer(granted, (chain, address, is_own), now),
+            None => Ok(granted),
+        }
+    }
+
+    fn admit_alone(
+        &self,
+        chain: &[DomainName],
+        address: IpAddr,
+        is_own: bool,
+        now: Moment,
+    ) -> Result<Ports, Refusal<'_>> {
         let unlisted = Refusal { reason: Reason::UnlistedName, rule: None };
         let (listed, targets) = chain.split_first().ok_or(unlisted)?;
         let by_address = self.index.address(address, now);
@@ -45,7 +59,7 @@ impl Policy {
             }
             Scope::Local => Reason::LocalAddress,
         };
-        if by_address.open().is_empty() {
+        if by_address.open().is_empty() && !self.index.has_every_name() {
             return Err(Refusal { reason, rule: Some(rule) });
         }
         Ok(Ports::default())

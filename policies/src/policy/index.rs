@@ -10,6 +10,9 @@ use ipnet::IpNet;
 use super::matches::Matches;
 use crate::{DomainName, Moment, Rule, Target, address};
 
+/// Only [`Rule::everything`] has a wildcard on it.
+const ROOT: &str = ".";
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Index {
     names: HashMap<DomainName, Bucket>,
@@ -43,8 +46,13 @@ impl Index {
     }
 
     pub fn name(&self, name: &DomainName, now: Moment) -> Matches<'_> {
-        let wildcards = name.ancestry().filter_map(|parent| self.wildcards.get(parent));
+        let wildcards =
+            name.ancestry().chain([ROOT]).filter_map(|parent| self.wildcards.get(parent));
         gather(self.names.get(name).into_iter().chain(wildcards), now)
+    }
+
+    pub fn has_every_name(&self) -> bool {
+        self.wildcards.contains_key(ROOT)
     }
 
     /// Loopback matches nothing, however wide a range is.

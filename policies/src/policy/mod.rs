@@ -1,9 +1,12 @@
 //! The decision function.
 
 mod admit;
+mod ceiling;
 mod index;
 mod matches;
 mod prefixes;
+
+use std::sync::Arc;
 
 use index::Index;
 
@@ -16,6 +19,7 @@ use crate::{Destination, Host, Mode, Moment, Network, Ports, Reason, Refusal, Ru
 pub struct Policy {
     index: Index,
     mode: Mode,
+    ceiling: Option<Arc<Policy>>,
 }
 
 impl Policy {
@@ -25,7 +29,7 @@ impl Policy {
         deny: impl IntoIterator<Item = Rule>,
         mode: Mode,
     ) -> Self {
-        Self { index: Index::new(allow, deny), mode }
+        Self { index: Index::new(allow, deny), mode, ceiling: None }
     }
 
     /// Whether refusals are to be enforced.
@@ -53,15 +57,26 @@ impl Policy {
             Some(port) => matches.on_port(destination.protocol, port),
             None => matches.on_any_port(),
         };
-        verdict.unwrap_or_else(|| {
+        let verdict = verdict.unwrap_or_else(|| {
             let rule = matches.nearest();
             Err(Refusal { reason: if rule.is_some() { other_port } else { unlisted }, rule })
-        })
+        });
+        let is_denied = |verdict: &Result<_, Refusal<'_>>| {
+            verdict.is_err_and(|it| it.reason == Reason::DenyRule)
+        };
+        match self.ceiling.as_ref().map(|ceiling| ceiling.decide(destination, now)) {
+            _ if is_denied(&verdict) => verdict,
+            // A deny rule stays one, since it also stops an alias, which needs no allow rule.
+            Some(above) if is_denied(&above) => above,
+            Some(Err(_)) => Err(ceiling::ABOVE),
+            _ => verdict,
+        }
     }
 
     /// The open ports of the host's loopback.
     pub fn host_ports(&self, now: Moment) -> Ports {
-        self.index.host(now).open()
+        let open = self.index.host(now).open();
+        self.ceiling.iter().fold(open, |open, ceiling| open.within(&ceiling.host_ports(now)))
     }
 }
 

@@ -32,6 +32,9 @@ impl Policy {
             table.insert(network, allowed.without(&denied));
             enclosing.push((network, allowed, denied));
         }
+        if let Some(ceiling) = &self.ceiling {
+            ceiling.bound_networks(&mut table, now);
+        }
         for loopback in LOOPBACK {
             exclude(&mut table, loopback);
         }

@@ -7,7 +7,7 @@ use std::{
     ops::RangeInclusive,
 };
 
-use agentbox_policies::{Moment, Protocol, Span};
+use agentbox_policies::{Moment, PortRange, Protocol, Span};
 use netlink_packet_core::{
     DefaultNla, NLA_HEADER_SIZE, NLM_F_CREATE, NetlinkDeserializable, NetlinkHeader, NlaBuffer,
     NlasIterator,
@@ -42,6 +42,17 @@ const NFTA_COUNTER_PACKETS: u16 = 2;
 /// The names of a set of IPv4 destinations and of its IPv6 twin.
 pub type Twins = [&'static str; 2];
 
+/// The sets for the grants of one origin.
+pub struct Grants {
+    /// One port of one address.
+    pub ports: Twins,
+    /// All ports of one address.
+    pub hosts: Twins,
+    pub ranges: Twins,
+}
+
+const PORT_BYTES: usize = 4;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Element {
     set: &'static str,
@@ -57,35 +68,52 @@ impl Element {
         Self::with_key(set, id.0.to_ne_bytes().into())
     }
 
-    fn with_key(set: &'static str, key: Vec<u8>) -> Self {
+    pub fn with_key(set: &'static str, key: Vec<u8>) -> Self {
         Self { set, key, key_end: None, mark: None, expires: Moment::NEVER }
+    }
+
+    /// For one read from a set whose elements time out.
+    pub fn may_have_expired(self) -> Self {
+        Self { expires: Moment(0), ..self }
     }
 
     pub fn marked(self, mark: u32) -> Self {
         Self { mark: Some(mark), ..self }
     }
 
-    /// The first port of `span` on one address.
-    pub fn point(sets: Twins, id: CgroupId, address: IpAddr, span: &Span) -> Self {
-        let key = key(id, address, span.protocol, span.ports.first());
-        Self { expires: span.expires, ..Self::with_key(sets[usize::from(address.is_ipv6())], key) }
-    }
-
-    pub fn range(
-        sets: Twins,
+    /// Open ports on addresses, in the cheapest of `sets` that can hold them.
+    pub fn grant(
+        sets: &Grants,
         id: CgroupId,
         addresses: &RangeInclusive<IpAddr>,
         span: &Span,
     ) -> Self {
-        let key_end = Some(key(id, *addresses.end(), span.protocol, span.ports.last()));
-        Self { key_end, ..Self::point(sets, id, *addresses.start(), span) }
+        let (first, last) = (*addresses.start(), *addresses.end());
+        let mut start = key(id, first, span.protocol, span.ports.first());
+        let (twins, key_end) = if first == last && span.ports.first() == span.ports.last() {
+            (sets.ports, None)
+        } else if first == last && span.ports == PortRange::ALL {
+            start.truncate(start.len() - PORT_BYTES);
+            (sets.hosts, None)
+        } else {
+            (sets.ranges, Some(key(id, last, span.protocol, span.ports.last())))
+        };
+        Self {
+            key_end,
+            expires: span.expires,
+            ..Self::with_key(twins[usize::from(first.is_ipv6())], start)
+        }
+    }
+
+    pub fn is_interval(&self) -> bool {
+        self.key_end.is_some()
     }
 
     pub fn owner(&self) -> Option<CgroupId> {
         self.key.first_chunk().map(|&id| CgroupId(u64::from_ne_bytes(id)))
     }
 
-    /// The reverse of [`Self::point`].
+    /// The address and port in the key of a flow.
     pub fn destination(&self) -> Option<SocketAddr> {
         let (address, [_, _, _, _, high, low, _, _]) = self.key.get(8..)?.split_last_chunk()?;
         let v4 = <[u8; 4]>::try_from(address).map(IpAddr::from);
@@ -133,10 +161,12 @@ impl Transaction {
         }
     }
 
-    /// Deleting an absent element would fail the transaction, and it may time out at any moment.
-    /// So it is added first.
+    /// Deleting an absent element would fail the transaction, so one that may have timed out is
+    /// added first.
     pub fn delete(&mut self, element: &Element) {
-        self.put(element);
+        if element.expires.0 <= self.now.0.saturating_add(60) {
+            self.put(element);
+        }
         let message = message(element.set, Some(element.key_attributes()));
         self.push(0, NfTablesMessage::DeleteSetElement(message));
     }

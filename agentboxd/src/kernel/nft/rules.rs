@@ -1,8 +1,10 @@
 //! The table's chains and rules. Installing them again changes nothing and leaves no gap.
 
 use std::{
+    hash::{DefaultHasher, Hash, Hasher},
     io::Write,
     process::{Command, Stdio},
+    sync::LazyLock,
 };
 
 use anyhow::{Context, Result, bail};
@@ -17,7 +19,7 @@ use nftables::{
     types::{NfChainPolicy, NfChainType, NfFamily, NfHook},
 };
 
-use super::{LOG_GROUP, TABLE};
+use super::{LOG_GROUP, Perimeter, TABLE};
 
 const CGROUP_RULES: &str = include_str!("cgroup.nft");
 const CGROUP_CHAINS: [&str; 5] = ["select", "judge", "ranges", "pass", "deny"];
@@ -27,21 +29,15 @@ const PRIORITY: i32 = -160;
 const NFT_PATHS: [&str; 2] = ["/usr/sbin/nft", "/sbin/nft"];
 
 /// Installs them in the calling thread's network namespace.
-pub fn install_rules() -> Result<()> {
-    let nft = NFT_PATHS.into_iter().find(|path| std::fs::exists(path).unwrap_or(false));
-    let nft = nft.unwrap_or("nft");
-    match helper::apply_ruleset_with_args(
-        &structure().to_nftables(),
-        Some(nft),
-        helper::DEFAULT_ARGS,
-    ) {
-        Err(NftablesError::NftFailed { stderr, .. }) => bail!("nft refused the table: {stderr}"),
-        other => other.context("cannot run nft: install nftables")?,
-    }
-
-    let mut child =
-        Command::new(nft).args(["-f", "-"]).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let sent = child.stdin.take().map(|mut stdin| stdin.write_all(CGROUP_RULES.as_bytes()));
+pub fn install_rules(perimeter: Perimeter) -> Result<()> {
+    apply(structure())?;
+    let mut child = Command::new(nft())
+        .args(["-f", "-"])
+        .stdin(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let sent =
+        child.stdin.take().map(|mut stdin| stdin.write_all(cgroup_rules(perimeter).as_bytes()));
     let output = child.wait_with_output()?;
     if !output.status.success() {
         bail!("nft refused the cgroup rules: {}", String::from_utf8_lossy(&output.stderr));
@@ -49,10 +45,45 @@ pub fn install_rules() -> Result<()> {
     Ok(sent.transpose().map(drop)?)
 }
 
+/// Removes the table, if it is there.
+pub fn delete_table() -> Result<()> {
+    let mut batch = Batch::new();
+    batch.add(table());
+    batch.delete(table());
+    apply(batch)
+}
+
+/// Differs, all but surely, for a table with other rules or another number of them.
+pub fn fingerprint(perimeter: Perimeter, rules: usize) -> u32 {
+    static FIXED: LazyLock<String> = LazyLock::new(|| format!("{:?}{CGROUP_RULES}", structure()));
+    let mut hasher = DefaultHasher::new();
+    (&*FIXED, perimeter.level, perimeter.sandbox_level, rules).hash(&mut hasher);
+    hasher.finish() as u32
+}
+
+fn cgroup_rules(perimeter: Perimeter) -> String {
+    let text = CGROUP_RULES.replace("$perimeter", &perimeter.level.to_string());
+    text.replace("$sandbox", &perimeter.sandbox_level.to_string())
+}
+
+fn nft() -> &'static str {
+    NFT_PATHS.into_iter().find(|path| std::fs::exists(path).unwrap_or(false)).unwrap_or("nft")
+}
+
+fn apply(batch: Batch<'static>) -> Result<()> {
+    match helper::apply_ruleset_with_args(&batch.to_nftables(), Some(nft()), helper::DEFAULT_ARGS) {
+        Err(NftablesError::NftFailed { stderr, .. }) => bail!("nft refused the table: {stderr}"),
+        other => other.context("cannot run nft: install nftables"),
+    }
+}
+
+fn table() -> NfListObject<'static> {
+    NfListObject::Table(Table { family: NfFamily::INet, name: TABLE.into(), handle: None })
+}
+
 fn structure() -> Batch<'static> {
     let mut batch = Batch::new();
-    let table = Table { family: NfFamily::INet, name: TABLE.into(), handle: None };
-    batch.add(NfListObject::Table(table));
+    batch.add(table());
     for name in CGROUP_CHAINS {
         batch.add(NfListObject::Chain(chain(name)));
     }

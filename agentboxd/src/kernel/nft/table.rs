@@ -8,19 +8,30 @@ use std::{
 };
 
 use agentbox_policies::Ports;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use netlink_packet_netfilter::nftables::{NfTablesMessage, RuleAttribute, RuleMessage};
 
 use super::{
-    TABLE,
-    element::{self, Element, Transaction, Twins},
+    Perimeter, TABLE,
+    element::{self, Element, Grants, Transaction, Twins},
 };
 use crate::{host::cgroup::CgroupId, kernel::netlink::Netlink};
 
-const LEARNED: Twins = ["learned4", "learned6"];
-const LEARNED_RANGES: Twins = ["learned_ranges4", "learned_ranges6"];
-const LISTED: Twins = ["listed4", "listed6"];
+const LEARNED: Grants = Grants {
+    ports: ["learned4", "learned6"],
+    hosts: ["learned_hosts4", "learned_hosts6"],
+    ranges: ["learned_ranges4", "learned_ranges6"],
+};
+const LISTED: Grants = Grants {
+    ports: ["listed4", "listed6"],
+    hosts: ["listed_hosts4", "listed_hosts6"],
+    ranges: ["listed_ranges4", "listed_ranges6"],
+};
+/// Each change to an interval set costs as much as the set is large, and holds up the daemon.
+const MAX_INTERVALS: usize = 1024;
+const TUNNELS: &str = "tunnels";
 const FLOWS: Twins = ["flows4", "flows6"];
+const FINGERPRINT: &str = "fingerprint";
 const COUNTERS: &str = "sandboxes";
 
 /// Disjoint ranges of addresses, each with its open ports.
@@ -29,14 +40,9 @@ pub type Ranges = Vec<(RangeInclusive<IpAddr>, Ports)>;
 pub struct Table {
     socket: Netlink,
     /// Set once the table is in force. Until then changes are only noted.
-    installed: Option<Installed>,
+    installed: Option<Perimeter>,
     shares: HashMap<CgroupId, Share>,
-}
-
-#[derive(Clone, Copy)]
-struct Installed {
-    slice: CgroupId,
-    rules: usize,
+    tunnels: Vec<Element>,
 }
 
 /// One sandbox's part of the sets.
@@ -51,37 +57,59 @@ impl Table {
     /// For the calling thread's network namespace.
     pub fn open() -> io::Result<Self> {
         let socket = Netlink::open(rustix::net::netlink::NETFILTER)?;
-        Ok(Self { socket, installed: None, shares: HashMap::new() })
+        Ok(Self { socket, installed: None, shares: HashMap::new(), tunnels: Vec::new() })
     }
 
-    pub fn slice(&self) -> Option<CgroupId> {
-        self.installed.map(|installed| installed.slice)
+    pub fn perimeter(&self) -> Option<Perimeter> {
+        self.installed
     }
 
     /// Replaces all elements in one step. Counters and flows carry on.
-    pub fn fill(&mut self, slice: CgroupId) -> Result<()> {
+    pub fn fill(&mut self, perimeter: Perimeter) -> Result<()> {
         let mut transaction = Transaction::begin();
-        let sets = [LEARNED, LEARNED_RANGES, LISTED].into_iter().flatten();
-        sets.chain(["slice", "audited", "marks"]).for_each(|set| transaction.flush(set));
+        let sets = [LEARNED, LISTED]
+            .into_iter()
+            .flat_map(|sets| [sets.ports, sets.hosts, sets.ranges])
+            .flatten();
+        sets.chain(["slice", "unmanaged", "marks", TUNNELS]).for_each(|set| transaction.flush(set));
         for (counter, _) in element::dump(&self.socket, COUNTERS)? {
             if counter.owner().is_none_or(|owner| !self.shares.contains_key(&owner)) {
                 transaction.delete(&counter);
             }
         }
-        super::ranges::replace_rules(&mut transaction, [LISTED, LEARNED_RANGES]);
-        transaction.add(&Element::cgroup("slice", slice));
+        super::ranges::replace_rules(
+            &mut transaction,
+            [LISTED.ranges, LEARNED.ranges],
+            perimeter.sandbox_level,
+        );
+        transaction.add(&Element::cgroup("slice", perimeter.cgroup));
+        self.tunnels.iter().for_each(|port| transaction.add(port));
         for (&id, share) in &self.shares {
             share.elements(id).for_each(|element| transaction.add(&element));
         }
         transaction.commit(&self.socket).context("cannot fill the nftables sets")?;
-        self.installed = Some(Installed { slice, rules: self.count_rules()? });
-        Ok(())
+        self.installed = Some(perimeter);
+
+        let mut transaction = Transaction::begin();
+        transaction.flush(FINGERPRINT);
+        transaction.add(&self.fingerprint(perimeter)?);
+        Ok(transaction.commit(&self.socket)?)
     }
 
-    /// Whether nobody has flushed the table or changed the number of its rules.
-    pub fn is_intact(&self) -> bool {
-        self.installed
-            .is_some_and(|installed| self.count_rules().is_ok_and(|n| n == installed.rules))
+    /// Whether the kernel has this daemon's rules, and nobody has added or deleted one.
+    pub fn has_rules(&self, perimeter: Perimeter) -> bool {
+        let found = element::dump(&self.socket, FINGERPRINT).ok().and_then(|mut set| set.pop());
+        found.is_some_and(|(found, _)| self.fingerprint(perimeter).is_ok_and(|now| now == found))
+    }
+
+    fn fingerprint(&self, perimeter: Perimeter) -> io::Result<Element> {
+        let hash = super::rules::fingerprint(perimeter, self.count_rules()?);
+        Ok(Element::with_key(FINGERPRINT, hash.to_ne_bytes().into()))
+    }
+
+    /// Exempts a sandbox whose grants are not known. To be called before the table is installed.
+    pub fn leave_to_hooks(&mut self, id: CgroupId) {
+        self.shares.entry(id).or_default().fixed = vec![Element::cgroup("unmanaged", id)];
     }
 
     fn count_rules(&self) -> io::Result<usize> {
@@ -92,16 +120,28 @@ impl Table {
             .len())
     }
 
+    pub fn set_tunnels(&mut self, ports: &[u16]) -> Result<()> {
+        let tunnels =
+            ports.iter().map(|port| Element::with_key(TUNNELS, port.to_be_bytes().into()));
+        let tunnels: Vec<_> = tunnels.collect();
+        self.replace(&self.tunnels, &tunnels)?;
+        self.tunnels = tunnels;
+        Ok(())
+    }
+
     /// Adds a sandbox, or replaces its address rules.
-    pub fn set_listed(&mut self, id: CgroupId, audit: bool, ranges: &Ranges) -> Result<()> {
+    pub fn set_listed(&mut self, id: CgroupId, ranges: &Ranges) -> Result<()> {
         let mut fixed =
             vec![Element::cgroup(COUNTERS, id), Element::cgroup("marks", id).marked(mark(id))];
-        fixed.extend(audit.then(|| Element::cgroup("audited", id)));
         for (addresses, ports) in ranges {
             fixed.extend(
-                ports.spans().iter().map(|span| Element::range(LISTED, id, addresses, span)),
+                ports.spans().iter().map(|span| Element::grant(&LISTED, id, addresses, span)),
             );
         }
+        ensure!(
+            fixed.iter().filter(|element| element.is_interval()).count() <= MAX_INTERVALS,
+            "the address rules come to more than {MAX_INTERVALS} separate ranges, TCP and UDP counted apart: join some"
+        );
         let old = self.shares.get(&id).map(|share| share.fixed.as_slice());
         self.replace(old.unwrap_or_default(), &fixed)?;
         self.shares.entry(id).or_default().fixed = fixed;
@@ -133,7 +173,9 @@ impl Table {
     pub fn end_flows(&self, id: CgroupId, keep: impl Fn(SocketAddr) -> bool) -> Result<()> {
         let mut ended = Vec::new();
         for set in FLOWS.into_iter().filter(|_| self.installed.is_some()) {
-            let flows = element::dump(&self.socket, set)?.into_iter().map(|(flow, _)| flow);
+            let flows = element::dump(&self.socket, set)?
+                .into_iter()
+                .map(|(flow, _)| flow.may_have_expired());
             ended.extend(
                 flows.filter(|flow| {
                     flow.owner() == Some(id) && !flow.destination().is_some_and(&keep)
@@ -183,10 +225,7 @@ impl Share {
 }
 
 fn learned(id: CgroupId, address: IpAddr, ports: &Ports) -> impl Iterator<Item = Element> {
-    ports.spans().iter().map(move |span| match span.ports.first() == span.ports.last() {
-        true => Element::point(LEARNED, id, address, span),
-        false => Element::range(LEARNED_RANGES, id, &(address..=address), span),
-    })
+    ports.spans().iter().map(move |span| Element::grant(&LEARNED, id, &(address..=address), span))
 }
 
 /// Cgroup ids count up, so the low half tells apart those that exist at one time.

@@ -1,0 +1,150 @@
+//! Prometheus metrics and health. No label comes from a sandbox, so the series are few and fixed.
+
+use std::{
+    convert::Infallible,
+    fmt::Write,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use agentbox_api::Backend;
+use agentbox_policies::Reason;
+use anyhow::{Context, Result};
+use hyper::{
+    Request, Response, StatusCode, header::CONTENT_TYPE, server::conn::http1, service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    net::TcpListener,
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+
+use crate::daemon::Daemon;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+static CLIENTS: Semaphore = Semaphore::const_new(16);
+
+#[derive(Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    pub fn add(&self, count: u64) {
+        self.0.fetch_add(count, Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// Since the daemon started.
+#[derive(Default)]
+pub struct Counters {
+    pub lookups: Counter,
+    pub lost: Counter,
+    pub repairs: Counter,
+    denials: [[Counter; 2]; Reason::ALL.len()],
+}
+
+impl Counters {
+    pub fn denials(&self, reason: Reason, enforced: bool) -> &Counter {
+        &self.denials[reason as usize][usize::from(enforced)]
+    }
+}
+
+pub async fn serve(daemon: Arc<Daemon>, address: SocketAddr) -> Result<impl Future<Output = ()>> {
+    let listener = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot serve metrics on {address}"))?;
+    Ok(async move {
+        while let Ok(turn) = CLIENTS.acquire().await {
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(Duration::from_millis(50)).await;
+                continue;
+            };
+            let daemon = daemon.clone();
+            tokio::spawn(async move {
+                let service = service_fn(|request| {
+                    std::future::ready(Ok::<_, Infallible>(respond(&daemon, &request)))
+                });
+                let connection = http1::Builder::new()
+                    .keep_alive(false)
+                    .serve_connection(TokioIo::new(stream), service);
+                let _ = timeout(PATIENCE, connection).await;
+                drop(turn);
+            });
+        }
+    })
+}
+
+fn respond<T>(daemon: &Daemon, request: &Request<T>) -> Response<String> {
+    let (status, body) = match (request.uri().path(), daemon.host.problems().len()) {
+        ("/metrics", _) => (StatusCode::OK, render(daemon)),
+        ("/health", 0) => (StatusCode::OK, "ok\n".into()),
+        // Anyone on the host can ask, and a problem can name a sandbox.
+        ("/health", count) => {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("{count} problems: see agentboxctl status\n"))
+        }
+        _ => (StatusCode::NOT_FOUND, "try /metrics or /health\n".into()),
+    };
+    let response =
+        Response::builder().status(status).header(CONTENT_TYPE, "text/plain; version=0.0.4");
+    response.body(body).unwrap_or_default()
+}
+
+fn render(daemon: &Daemon) -> String {
+    let (counters, sandboxes) = (&daemon.host.counters, daemon.registry.lock().all());
+    let mut text = String::new();
+    let mut family = |name: &str, help: &str, series: Vec<(String, u64)>| {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(text, "# HELP agentbox_{name} {help}\n# TYPE agentbox_{name} {kind}");
+        text.extend(
+            series.iter().map(|(labels, value)| format!("agentbox_{name}{labels} {value}\n")),
+        );
+    };
+    let one = |value: u64| vec![(String::new(), value)];
+    let count = |which: &dyn Fn(&crate::sandbox::Sandbox) -> bool| {
+        sandboxes.iter().filter(|it| which(it)).count() as u64
+    };
+
+    let by_backend = [Backend::Native, Backend::Container]
+        .map(|backend| (format!("{{backend=\"{backend}\"}}"), count(&|it| it.backend == backend)));
+    family("sandboxes", "Running sandboxes.", by_backend.into());
+    family(
+        "sandboxes_audited",
+        "Sandboxes whose policy is not enforced.",
+        one(count(&|it| it.audits())),
+    );
+    family(
+        "sandboxes_flagged",
+        "Sandboxes whose confinement is weakened.",
+        one(count(&|it| it.is_flagged())),
+    );
+    family(
+        "problems",
+        "Faults that agentboxctl status describes.",
+        one(daemon.host.problems().len() as u64),
+    );
+    family("lookups_total", "DNS queries from sandboxes.", one(counters.lookups.get()));
+    let denials = Reason::ALL.into_iter().flat_map(|reason| {
+        [true, false].map(|enforced| {
+            (
+                format!("{{reason=\"{reason}\",enforced=\"{enforced}\"}}"),
+                counters.denials(reason, enforced).get(),
+            )
+        })
+    });
+    family("denials_total", "Denials and outages, repeats included.", denials.collect());
+    family("denials_lost_total", "Denials that could only be counted.", one(counters.lost.get()));
+    family(
+        "table_repairs_total",
+        "Times that a flushed nftables table was put back.",
+        one(counters.repairs.get()),
+    );
+    text
+}

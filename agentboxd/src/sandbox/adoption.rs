@@ -1,0 +1,163 @@
+//! Containers that an engine started by itself, and that a label gives a policy.
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use agentbox_api::{Adoption, Backend, SandboxName};
+use agentbox_policies::Mode;
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::{
+    Policies, Sandbox,
+    arming::read_name_files,
+    lifecycle::{assemble, remove, start},
+    record::{self, Adopted, Record},
+};
+use crate::{
+    daemon::Daemon,
+    host::{cgroup, files, hazards, name_service::Hosts, process::Process},
+};
+
+/// Where Docker's resolver listens in a container on a network of the user's.
+const DOCKER_RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 11);
+
+pub const UNKNOWN_POLICY: &str =
+    "unknown-policy: its label names no loaded policy, so everything is denied";
+const UNGATED: &str =
+    "ungated: it ran before it was armed; start it through the agentbox runtime or hook";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arrival {
+    /// It waits at a gate, and has run nothing.
+    Gated,
+    /// It was found running.
+    Ungated,
+}
+
+pub async fn adopt(daemon: &Arc<Daemon>, adoption: Adoption, arrival: Arrival) -> Result<()> {
+    let host = &daemon.host;
+    let process = Process::find(adoption.pid).context("the container's process has gone")?;
+    let path = process.cgroup()?;
+    // One that agentboxctl started has its policy already, whatever its image is labelled.
+    if cgroup::is_in_slice(&path) {
+        return Ok(());
+    }
+    let is_its_own = !adoption.container.is_empty() && path.contains(&adoption.container);
+    ensure!(
+        is_its_own,
+        "the container has no cgroup of its own in the v2 hierarchy: it is in {path}"
+    );
+    let cgroup = host.cgroups.open(&path)?;
+
+    // The engine's start event comes after each gate, and a restart may come before a removal.
+    let _turn = daemon.adopting.lock().await;
+    let known = daemon.registry.lock().get(cgroup.id);
+    if let Some(known) = known {
+        ensure!(known.holder == process, "the container's cgroup is still another sandbox's");
+        return Ok(());
+    }
+    ensure!(
+        host.maps.lock().sandbox(cgroup.id).is_none(),
+        "it is confined by state that this daemon cannot read"
+    );
+
+    let root = adoption.root.unwrap_or_default();
+    let (resolv_conf, hosts) = read_name_files(process, root.clone()).await?;
+    // The workload may have written these files, in this life or an earlier one. So they are
+    // believed only where it gains nothing: no sandbox can serve DNS at the engine's addresses.
+    let hosts = if arrival == Arrival::Gated { hosts } else { Hosts::default() };
+    let is_engines = |server: &std::net::SocketAddr| {
+        server.ip() == DOCKER_RESOLVER
+            || !server.ip().is_loopback() && host.addresses.lock().contains(server.ip())
+    };
+    let mut resolv_conf = resolv_conf;
+    resolv_conf.servers.retain(is_engines);
+
+    let fleet = host.fleet();
+    let named = fleet.policies.get(&adoption.policy);
+    let rules = named.cloned().unwrap_or_default().into();
+    let policies = Policies::for_container(&rules, &fleet).map_err(|error| anyhow!(error))?;
+    let name = sandbox_name(adoption.name.as_deref().unwrap_or(&adoption.container));
+    let id = daemon.registry.lock().reserve_id(0, &name)?;
+    let record = Record {
+        engine_resolver: !resolv_conf.servers.is_empty(),
+        adopted: Some(Adopted {
+            container: adoption.container,
+            policy: adoption.policy,
+            cgroup: path,
+        }),
+        ..Record::new(id.clone(), name, 0, Backend::Container, process, rules)
+    };
+    let assembled = files::make_dir(&record::directory(&id), 0o700)
+        .and_then(|()| record.save())
+        .and_then(|()| assemble(daemon, record, policies, cgroup, Vec::new()));
+    let sandbox = assembled.inspect_err(|_| daemon.registry.lock().release(&id))?;
+
+    let armed = async {
+        start(daemon, &sandbox)?;
+        sandbox.arm_container(process, (resolv_conf, hosts)).await?;
+        if arrival == Arrival::Ungated { sandbox.end_earlier_connections() } else { Ok(()) }
+    };
+    if let Err(error) = armed.await {
+        // This kills the container: what cannot be confined does not run.
+        remove(daemon, &sandbox).await;
+        return Err(error);
+    }
+
+    let flags = [
+        named.is_none().then_some(UNKNOWN_POLICY),
+        (arrival == Arrival::Ungated).then_some(UNGATED),
+    ];
+    flags.into_iter().flatten().for_each(|flag| sandbox.flag(flag));
+    hazards::of(process, &root, adoption.capabilities.as_deref())
+        .iter()
+        .for_each(|flag| sandbox.flag(flag));
+    if named.is_some_and(|network| network.mode == Mode::Audit) {
+        log::warn!("{} is in audit mode: its policy is not enforced", sandbox.name);
+    }
+    Ok(())
+}
+
+impl Sandbox {
+    /// Notes, once, something that weakens the sandbox.
+    pub(super) fn flag(&self, flag: &str) {
+        let mut state = self.state.lock();
+        if !state.record.flags.iter().any(|known| known == flag) {
+            log::warn!("{} is flagged {flag}", self.name);
+            state.record.flags.push(flag.into());
+            state.log.policy_change(format!("flagged {flag}"), None);
+            state.record.save().unwrap_or_else(|error| log::warn!("{error:#}"));
+        }
+    }
+
+    /// The hooks drop their packets already, since they never saw them begin.
+    fn end_earlier_connections(&self) -> Result<()> {
+        let namespace = self.namespace().context("the container has stopped")?;
+        let connections = namespace.connections.list(&self.cgroup.subtree())?.into_iter();
+        connections.filter(|it| !it.is_local()).for_each(|it| namespace.connections.abort(it));
+        Ok(())
+    }
+}
+
+/// Engines allow dots, and names of any length.
+fn sandbox_name(container: &str) -> SandboxName {
+    let tidy = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' };
+    let name: String = container
+        .trim_start_matches(|c: char| !c.is_ascii_alphanumeric())
+        .chars()
+        .map(tidy)
+        .take(63)
+        .collect();
+    name.parse().unwrap_or_else(|_| sandbox_name("container"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_container_name_makes_a_sandbox_name() {
+        assert_eq!(sandbox_name("/app_agent.1").as_str(), "app_agent-1");
+        assert_eq!(sandbox_name("/").as_str(), "container");
+        assert_eq!(sandbox_name(&"é9".repeat(99)).as_str().len(), 63);
+    }
+}

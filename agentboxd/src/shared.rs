@@ -1,0 +1,159 @@
+//! What all sandboxes share.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt::Display,
+    sync::{Arc, Weak},
+};
+
+use agentbox_policies::Moment;
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::{
+    clock,
+    denial::Announcer,
+    fleet::Fleet,
+    host::{
+        addresses::HostAddresses,
+        cgroup::Cgroups,
+        name_service::{Hosts, ResolvConf, Watched},
+        netns::{self, NetNs},
+        process::Process,
+        service::Service,
+    },
+    kernel::{hooks::Hooks, maps::Maps, namespace::Namespace, nft::Perimeter},
+    metrics::Counters,
+    options::Options,
+};
+
+/// The subject of the problem that a bad file makes.
+const FLEET: &str = "fleet";
+
+pub struct Host {
+    pub options: Options,
+    pub service: Service,
+    pub cgroups: Cgroups,
+    pub hooks: Mutex<Hooks>,
+    pub maps: Arc<Mutex<Maps>>,
+    pub namespace: Arc<Namespace>,
+    pub addresses: Mutex<HostAddresses>,
+    pub resolv_conf: Mutex<Watched<ResolvConf>>,
+    pub hosts: Mutex<Watched<Hosts>>,
+    pub announcer: Announcer,
+    pub counters: Counters,
+    /// True once the daemon is stopping. Whoever has work to finish first holds a receiver.
+    pub stopping: watch::Sender<bool>,
+    /// The administrator's files are not those that the last daemon had.
+    pub fleet_changed_at_start: bool,
+    fleet: Mutex<Arc<Fleet>>,
+    /// Those of containers, by inode.
+    namespaces: Mutex<HashMap<u64, Weak<Namespace>>>,
+    problems: Mutex<BTreeMap<String, String>>,
+}
+
+impl Host {
+    pub async fn new(options: Options, service: Service, mut hooks: Hooks) -> Result<Self> {
+        let mut host = Self {
+            options,
+            service,
+            cgroups: Cgroups::find().await?,
+            maps: Arc::new(Mutex::new(Maps::take(&mut hooks)?)),
+            hooks: Mutex::new(hooks),
+            namespace: Arc::new(Namespace::open(NetNs::Host)?),
+            addresses: Mutex::new(HostAddresses::watch()?),
+            resolv_conf: Mutex::default(),
+            hosts: Mutex::default(),
+            announcer: Announcer::new(),
+            counters: Counters::default(),
+            stopping: watch::Sender::new(false),
+            fleet_changed_at_start: false,
+            fleet: Mutex::new(Arc::new(Fleet::fallback())),
+            namespaces: Mutex::default(),
+            problems: Mutex::default(),
+        };
+        let last = host.fleet();
+        host.fleet_changed_at_start =
+            host.set_fleet(Fleet::read()).is_ok_and(|new| !new.is_same_as(&last));
+        Ok(host)
+    }
+
+    pub fn fleet(&self) -> Arc<Fleet> {
+        self.fleet.lock().clone()
+    }
+
+    /// Takes newly read files, or keeps the old ones and says why.
+    pub fn set_fleet(&self, read: Result<Fleet>) -> Result<Arc<Fleet>> {
+        let fleet =
+            read.context("the files in /etc/agentbox were not loaded, and the last good ones hold");
+        let fleet =
+            Arc::new(fleet.inspect_err(|error| self.complain(FLEET, format!("{error:#}")))?);
+        self.withdraw(FLEET);
+        fleet.save().unwrap_or_else(|error| log::warn!("{error:#}"));
+        *self.fleet.lock() = fleet.clone();
+        Ok(fleet)
+    }
+
+    /// Makes sure that both walls stand around the slice, whatever has been done to them.
+    pub async fn guard(&self) -> Result<Perimeter> {
+        let slice = self.cgroups.slice().await?;
+        self.hooks.lock().guard_slice(&slice)?;
+        let perimeter = Perimeter::above_sandboxes(&slice);
+        if self.namespace.table.lock().perimeter() != Some(perimeter) {
+            self.namespace.install(perimeter)?;
+        }
+        Ok(perimeter)
+    }
+
+    /// The network namespace of a process, and whether it is new to the daemon.
+    pub fn namespace_of(&self, process: Process) -> Result<(Arc<Namespace>, bool)> {
+        let netns = NetNs::of(process).context("cannot open the container's network namespace")?;
+        if let NetNs::Host = netns {
+            return Ok((self.namespace.clone(), false));
+        }
+        let (inode, mut known) = (netns::identify(process)?, self.namespaces.lock());
+        known.retain(|_, namespace| namespace.strong_count() > 0);
+        if let Some(namespace) = known.get(&inode).and_then(Weak::upgrade) {
+            return Ok((namespace, false));
+        }
+        let namespace = Arc::new(Namespace::open(netns)?);
+        known.insert(inode, Arc::downgrade(&namespace));
+        Ok((namespace, true))
+    }
+
+    /// The host's, and every container's.
+    pub fn namespaces(&self) -> Vec<Arc<Namespace>> {
+        self.namespaces
+            .lock()
+            .values()
+            .filter_map(Weak::upgrade)
+            .chain([self.namespace.clone()])
+            .collect()
+    }
+
+    /// When what an answer opens is to end. Clients remember addresses past their TTL.
+    pub fn expiry(&self, ttl: u32) -> Moment {
+        clock::after(ttl.max(self.options.retention))
+    }
+
+    /// Reports a problem in the daemon's log, in `status` and as ill health, until it is withdrawn.
+    pub fn complain(&self, subject: impl Display, problem: String) {
+        if self
+            .problems
+            .lock()
+            .insert(subject.to_string(), problem.clone())
+            .is_none_or(|old| old != problem)
+        {
+            log::error!("{problem}");
+        }
+    }
+
+    pub fn withdraw(&self, subject: impl Display) {
+        self.problems.lock().remove(&subject.to_string());
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        self.problems.lock().values().cloned().collect()
+    }
+}
