@@ -2,12 +2,13 @@
 
 use std::{env, io};
 
+use agentbox_api::SandboxId;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    check, config, container, doctor, exec, learn, live, log, manual, native, presets, run, status,
-    stop, terminal::say, trust,
+    check, config, container, doctor, exec, learn, live, log, manual, native, presets, relay,
+    reload, run, status, stop, terminal::say, trust,
 };
 
 /// An egress firewall for AI-agent sandboxes
@@ -52,6 +53,8 @@ enum Command {
     Watch(live::watch::Args),
     /// Print the policy that a sandbox's last run would have needed
     Learn(learn::Args),
+    /// Have the daemon read /etc/agentbox again
+    Reload,
     /// Check that this host can run sandboxes, and that a denial holds
     Doctor,
     /// List, show and refresh presets
@@ -68,6 +71,8 @@ enum Command {
     Seal(native::sockets::SealArgs),
     #[command(hide = true)]
     Reap { container: String },
+    #[command(hide = true)]
+    Relay { sandbox: SandboxId },
 }
 
 /// Runs the command line, and returns the exit status.
@@ -110,6 +115,8 @@ pub async fn main() -> u8 {
         Command::Presets(args) => conclude(presets::command::main(args).await),
         Command::Completions(args) => conclude(manual::completions(&args, &Cli::command())),
         Command::Manpages(args) => conclude(manual::manpages(&args, Cli::command())),
+        Command::Reload => conclude(reload::main().await),
+        Command::Relay { sandbox } => conclude(relay::main(sandbox).await),
         Command::Reap { container } => conclude(container::reaper::main(&container).await),
     }
 }

@@ -17,6 +17,7 @@ mod presets;
 mod proxy;
 mod pump;
 mod relay;
+mod reload;
 mod run;
 mod seccomp;
 mod status;

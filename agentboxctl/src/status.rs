@@ -16,14 +16,17 @@ pub struct Args {
 }
 
 pub async fn main(args: Args) -> Result<()> {
-    let mut sandboxes = daemon::connect().await?.list().await.map_err(daemon::explain)?;
+    let daemon = daemon::connect().await?;
+    let problems = daemon.problems().await.map_err(daemon::explain)?;
+    let mut sandboxes = daemon.list().await.map_err(daemon::explain)?;
     sandboxes.sort_by(|a, b| a.started.cmp(&b.started));
     let out = &mut io::stdout().lock();
     if args.json {
         let sandboxes: Vec<_> = sandboxes.iter().map(to_json).collect();
-        writeln!(out, "{}", json!({ "sandboxes": sandboxes }))?;
+        writeln!(out, "{}", json!({ "sandboxes": sandboxes, "problems": problems }))?;
         return Ok(());
     }
+    problems.iter().try_for_each(|problem| writeln!(out, "PROBLEM: {problem}\n"))?;
     if sandboxes.is_empty() {
         writeln!(out, "No sandbox is running.")?;
     }
@@ -52,6 +55,9 @@ fn to_json(sandbox: &SandboxStatus) -> Value {
         "lookups": sandbox.lookups,
         "denials": sandbox.denials,
         "lost": sandbox.lost,
+        "policy": sandbox.policy,
+        "container": sandbox.container,
+        "flags": sandbox.flags,
     })
 }
 
@@ -60,6 +66,11 @@ fn write_text(out: &mut impl Write, sandbox: &SandboxStatus) -> io::Result<()> {
     let SandboxStatus { lookups, denials, lost, .. } = sandbox;
     writeln!(out, "{name} ({id})")?;
     writeln!(out, "  started  {started}, {backend}, by uid {owner}, pid {holder}")?;
+    if let (Some(policy), Some(container)) = (&sandbox.policy, &sandbox.container) {
+        // A label can hold any text.
+        writeln!(out, "  policy   {}, on container {container:.12}", policy.escape_debug())?;
+    }
+    sandbox.flags.iter().try_for_each(|flag| writeln!(out, "  FLAGGED  {flag}"))?;
     writeln!(out, "  mode     {mode}{}", if mode == "audit" { " (NOT ENFORCING)" } else { "" })?;
     if sandbox.allow.is_empty() {
         writeln!(out, "  allow    nothing")?;

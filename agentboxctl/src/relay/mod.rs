@@ -3,9 +3,14 @@
 mod ports;
 mod stderr;
 
-use std::{os::fd::OwnedFd, time::Duration};
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+    time::Duration,
+};
 
 use agentbox_api::{Error, NoticeKind, SandboxId};
+use anyhow::Context;
 use ports::Ports;
 use tokio::sync::watch;
 
@@ -13,25 +18,42 @@ use crate::daemon::Daemon;
 
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
 
+/// `agentboxctl relay`, which the daemon runs for an adopted container with a socket as stdin.
+pub async fn main(sandbox: SandboxId) -> anyhow::Result<()> {
+    let socket = io::stdin().as_fd().try_clone_to_owned()?;
+    let daemon = agentbox_api::connect_relay(socket.into()).await;
+    let daemon = daemon.context("stdin is not a connection to agentboxd")?;
+    serve_until_lost(&watch::Sender::new(daemon), &sandbox, &mut Ports::default()).await;
+    Ok(())
+}
+
 /// Serves the sandbox's notices until it ends, through restarts of the daemon.
 pub async fn serve(daemon: Daemon, sandbox: SandboxId) {
     let mut ports = Ports::default();
     let current = watch::Sender::new(daemon);
+    while !matches!(serve_until_lost(&current, &sandbox, &mut ports).await, Error::NotFound(_)) {
+        current.send_replace(reconnect().await);
+    }
+}
+
+async fn serve_until_lost(
+    current: &watch::Sender<Daemon>,
+    sandbox: &SandboxId,
+    ports: &mut Ports,
+) -> Error {
+    let daemon = current.borrow().clone();
     loop {
-        let daemon = current.borrow().clone();
-        match daemon.next_notice(sandbox.as_str()).await {
-            Ok(notice) => {
-                let mut fds = notice.fds.into_iter().map(OwnedFd::from);
-                match notice.kind {
-                    NoticeKind::Denial => stderr::tell(fds.next(), notice.line).await,
-                    NoticeKind::HostPort => ports.open_host(notice.port, fds),
-                    NoticeKind::Publish => {
-                        ports.publish(current.subscribe(), sandbox.clone(), notice.port, fds);
-                    }
-                }
+        let notice = match daemon.next_notice(sandbox.as_str()).await {
+            Ok(notice) => notice,
+            Err(error) => return error,
+        };
+        let mut fds = notice.fds.into_iter().map(OwnedFd::from);
+        match notice.kind {
+            NoticeKind::Denial => stderr::tell(fds.next(), notice.line).await,
+            NoticeKind::HostPort => ports.open_host(notice.port, fds),
+            NoticeKind::Publish => {
+                ports.publish(current.subscribe(), sandbox.clone(), notice.port, fds);
             }
-            Err(Error::NotFound(_)) => return,
-            Err(_) => drop(current.send_replace(reconnect().await)),
         }
     }
 }

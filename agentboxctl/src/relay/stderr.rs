@@ -5,6 +5,7 @@
 use std::{
     io::IoSlice,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    thread,
     time::Duration,
 };
 
@@ -14,9 +15,14 @@ use rustix::{
     io::{Errno, ReadWriteFlags, Result, pwritev2, write},
     net::{AddressFamily, SendFlags, SocketType, send, sockopt},
     pipe::{PipeFlags, SpliceFlags, pipe_with, splice},
+    process::{Gid, Uid, geteuid},
     termios::{LocalModes, tcgetattr},
+    thread::{
+        CapabilitySet, CapabilitySets, set_capabilities, set_thread_groups, set_thread_res_gid,
+        set_thread_res_uid,
+    },
 };
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 
 use crate::sys;
 
@@ -25,6 +31,7 @@ use crate::sys;
 static WRITERS: Semaphore = Semaphore::const_new(8);
 /// About as long as the daemon holds the denied process.
 const PATIENCE: Duration = Duration::from_millis(50);
+const NOBODY: u32 = 65534;
 
 /// File systems where a write stores bytes, rather than commanding the kernel or a FUSE server.
 const ORDINARY_FILE_SYSTEMS: [u32; 13] = [
@@ -48,15 +55,31 @@ const PTY_MASTER: (u32, u32) = (5, 2);
 /// Writes the line to the denied process's stderr, or failing that to ours.
 pub async fn tell(theirs: Option<OwnedFd>, line: String) {
     let Ok(writer) = WRITERS.try_acquire() else { return };
-    let writing = tokio::task::spawn_blocking(move || {
+    let (done, writing) = oneshot::channel::<()>();
+    // Not a pool's thread: this one gives up its privileges for good.
+    let _ = thread::Builder::new().spawn(move || {
         // Otherwise a terminal with TOSTOP stops this process when it is in the background.
         sys::block_signal(libc::SIGTTOU);
+        let theirs = theirs.filter(|_| drop_privileges().is_ok());
         if theirs.is_none_or(|fd| deliver(fd.as_fd(), line.as_bytes()).is_err()) {
             let _ = deliver(rustix::stdio::stderr(), line.as_bytes());
         }
-        drop(writer);
+        drop((writer, done));
     });
     let _ = tokio::time::timeout(PATIENCE, writing).await;
+}
+
+/// For the calling thread only. A write by root would keep a file's set-uid bit, pass its quota,
+/// and show root's credentials to a socket's peer.
+fn drop_privileges() -> Result<()> {
+    if geteuid().is_root() {
+        let (uid, gid) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
+        set_thread_groups(&[])?;
+        set_thread_res_gid(gid, gid, gid)?;
+        set_thread_res_uid(uid, uid, uid)?;
+    }
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
 }
 
 fn deliver(fd: BorrowedFd<'_>, line: &[u8]) -> Result<usize> {
@@ -108,7 +131,10 @@ mod tests {
         fs::{self, File},
         io::{self, Read, Write},
         net::{TcpListener, TcpStream},
-        os::unix::net::{UnixDatagram, UnixStream},
+        os::unix::{
+            fs::PermissionsExt,
+            net::{UnixDatagram, UnixStream},
+        },
     };
 
     use rustix::{
@@ -148,6 +174,20 @@ mod tests {
         let (reader, writer) = io::pipe().unwrap();
         tell(Some(writer.into()), "line\n".into()).await;
         assert_eq!(io::read_to_string(reader).unwrap(), "line\n");
+    }
+
+    #[tokio::test]
+    async fn the_write_is_unprivileged_and_the_caller_stays_as_it_was() {
+        let file = tempfile::tempfile().unwrap();
+        file.set_permissions(fs::Permissions::from_mode(0o4755)).unwrap();
+        let before = geteuid();
+        let theirs = file.try_clone().unwrap();
+        tell(Some(theirs.into()), "line\n".into()).await;
+        for _ in (0..1000).take_while(|_| file.metadata().unwrap().len() == 0) {
+            thread::sleep(Duration::from_millis(10));
+        }
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o7777, 0o755);
+        assert_eq!(geteuid(), before);
     }
 
     #[test]
