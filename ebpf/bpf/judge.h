@@ -141,12 +141,16 @@ __noinline __u32 peer_slot(const struct stamp *stamp, const struct endpoint *to)
 static __always_inline struct peer *find_peer(struct stamp *stamp, const struct endpoint *to)
 {
 	__u64 slot = peer_slot(stamp, to);
+	struct peer *peer = NULL;
 
-	if (slot >= MAX_PEERS)
-		return NULL;
-	/* The compiler may form the pointer before the check, so the index is bounded by itself. */
-	asm volatile("" : "+r"(slot));
-	return &stamp->peers[slot % MAX_PEERS];
+	if (slot < MAX_PEERS) {
+		/* The compiler may form the pointer before the check, so the index is bounded by itself. */
+		asm volatile("" : "+r"(slot));
+		peer = &stamp->peers[slot % MAX_PEERS];
+	}
+	/* Callers must test the pointer, not the slot: Linux 6.1 forgets the range of a spilled one. */
+	asm volatile("" : "+r"(peer));
+	return peer;
 }
 
 static __always_inline struct peer *oldest_peer(struct stamp *stamp)
