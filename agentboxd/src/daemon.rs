@@ -78,7 +78,7 @@ pub async fn run(options: Options) -> Result<()> {
     });
     // In this order, the table goes from its old elements to the same ones in a single step.
     sandbox::restore_all(&daemon);
-    daemon.host.namespace.follow_tunnels().unwrap_or_else(|error| log::warn!("{error:#}"));
+    daemon.host.follow_tunnels().await;
     daemon.host.guard().await?;
     serve(&daemon).await
 }
@@ -145,7 +145,7 @@ async fn keep_house(daemon: Arc<Daemon>) {
         daemon.archive.lock().tidy(|| sandboxes.iter().map(|sandbox| sandbox.id.clone()).collect());
         drop(sandboxes);
         repair_tables(host);
-        host.namespace.follow_tunnels().unwrap_or_else(|error| log::debug!("{error:#}"));
+        host.follow_tunnels().await;
         sandbox::sweep(&daemon);
         notify(&[NotifyState::Watchdog]);
         // On the second, which is when deadlines fall.

@@ -23,7 +23,7 @@ use crate::{
         process::Process,
         service::Service,
     },
-    kernel::{hooks::Hooks, maps::Maps, namespace::Namespace, nft::Perimeter},
+    kernel::{hooks::Hooks, maps::Maps, namespace::Namespace, nft::Perimeter, tunnels::Tunnels},
     metrics::Counters,
     options::Options,
 };
@@ -50,6 +50,7 @@ pub struct Host {
     fleet: Mutex<Arc<Fleet>>,
     /// Those of containers, by inode.
     namespaces: Mutex<HashMap<u64, Weak<Namespace>>>,
+    tunnels: Mutex<Tunnels>,
     problems: Mutex<BTreeMap<String, String>>,
 }
 
@@ -71,6 +72,7 @@ impl Host {
             fleet_changed_at_start: false,
             fleet: Mutex::new(Arc::new(Fleet::fallback())),
             namespaces: Mutex::default(),
+            tunnels: Mutex::default(),
             problems: Mutex::default(),
         };
         let last = host.fleet();
@@ -104,6 +106,12 @@ impl Host {
             self.namespace.install(perimeter)?;
         }
         Ok(perimeter)
+    }
+
+    pub async fn follow_tunnels(&self) {
+        let slice = self.cgroups.slice().await;
+        let followed = slice.and_then(|slice| self.tunnels.lock().follow(&self.namespace, &slice));
+        followed.unwrap_or_else(|error| log::debug!("{error:#}"));
     }
 
     /// The network namespace of a process, and whether it is new to the daemon.

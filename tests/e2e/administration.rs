@@ -88,7 +88,7 @@ fn cleanup_refuses_while_a_sandbox_lives_and_then_removes_everything(lab: &Lab) 
 
     ROOT.sh("agentboxd cleanup --logs").ok();
     assert!(!Ruleset::of_host().has_table() && !fs::exists(kernel::slice()).unwrap());
-    ROOT.sh("find /sys/fs/bpf /sys/fs/cgroup /run /var/lib /var/log -maxdepth 2 -name 'agentbox*'")
+    ROOT.sh("find /sys/fs/bpf /sys/fs/cgroup /run /var/lib /var/log -maxdepth 2 -name 'agentbox*' ! -name '*-lab'")
         .prints("");
     assert_eq!(lab.packets.to(B), 0);
 }

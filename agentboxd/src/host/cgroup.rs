@@ -212,6 +212,7 @@ impl Cgroups {
         // The v2 cgroup goes last: while it is there, a later sweep tries again.
         let trees: Vec<_> =
             twins.filter(|twin| *twin != directory).chain([directory.clone()]).collect();
+        trees.iter().filter(|tree| **tree != directory).for_each(|twin| vacate(twin));
         let remove = |tree: &PathBuf| {
             deepest_first(tree).iter().all(|dir| or_absent(fs::remove_dir(dir)).is_ok())
         };
@@ -222,6 +223,18 @@ impl Cgroups {
 /// A sandbox's cgroup in a v1 hierarchy of a hybrid host, made by an engine or for a limit.
 fn twin(hierarchy: &str, id: &SandboxId) -> PathBuf {
     format!("{MOUNTS}/{hierarchy}{}", path(id)).into()
+}
+
+/// Podman leaves the monitor of an `exec` in the v1 cgroups for minutes. It is the engine's own
+/// process, so it is moved up and not killed.
+fn vacate(twin: &Path) {
+    let Some(parent) = twin.parent() else { return };
+    for cgroup in deepest_first(twin) {
+        for pid in fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default().lines() {
+            // It may have ended. If it is still there, the removal fails and says so.
+            let _ = fs::write(parent.join("cgroup.procs"), pid);
+        }
+    }
 }
 
 fn deepest_first(root: &Path) -> Vec<PathBuf> {

@@ -14,7 +14,6 @@ use crate::host::cgroup::CgroupId;
 
 const INET_DIAG_CGROUP_ID: u16 = 21;
 
-const IPSEC_PORT: u16 = 4500;
 const CONNECTED: StateFlags = StateFlags::all()
     .difference(StateFlags::LISTEN.union(StateFlags::TIME_WAIT).union(StateFlags::CLOSE));
 
@@ -70,12 +69,12 @@ impl Connections {
             .collect())
     }
 
-    /// The UDP ports of the kernel's own sockets, which have no inode, and of a running IPsec.
-    pub fn tunnel_ports(&self) -> io::Result<Vec<u16>> {
-        let sockets = self.dump(IPPROTO_UDP, StateFlags::CLOSE)?.into_iter().map(|it| it.header);
-        let tunnels = sockets
-            .filter(|it| it.inode == 0 || (it.uid, it.socket_id.source_port) == (0, IPSEC_PORT));
-        Ok(tunnels.map(|it| it.socket_id.source_port).collect())
+    /// The UDP ports that root listens on at every address, each with its socket's cgroup.
+    pub fn roots_udp_ports(&self) -> io::Result<Vec<(u16, Option<CgroupId>)>> {
+        let mut sockets = self.dump(IPPROTO_UDP, StateFlags::CLOSE)?;
+        sockets
+            .retain(|it| it.header.uid == 0 && it.header.socket_id.source_address.is_unspecified());
+        Ok(sockets.iter().map(|it| (it.header.socket_id.source_port, cgroup_of(it))).collect())
     }
 
     fn dump(&self, protocol: u8, states: StateFlags) -> io::Result<Vec<InetResponse>> {

@@ -6,6 +6,7 @@ pub mod maps;
 pub mod namespace;
 mod netlink;
 pub mod nft;
+pub mod tunnels;
 pub mod walls;
 
 use agentbox_policies::Protocol;

@@ -45,12 +45,6 @@ impl Namespace {
         self.install(perimeter).map(|()| true)
     }
 
-    /// Lets the packets of the tunnels that there are now through.
-    pub fn follow_tunnels(&self) -> Result<()> {
-        let ports = self.connections.tunnel_ports().context("cannot list the host's tunnels")?;
-        self.write(|table| table.set_tunnels(&ports))
-    }
-
     /// Changes the table. If it is no longer as the daemon left it, it is first put back.
     pub fn write(&self, change: impl Fn(&mut Table) -> Result<()>) -> Result<()> {
         let Err(error) = change(&mut self.table.lock()) else { return Ok(()) };
