@@ -7,6 +7,7 @@ mod container;
 mod daemon;
 mod doctor;
 mod exec;
+mod gate;
 mod learn;
 mod live;
 mod log;

@@ -41,7 +41,19 @@ fn default_runtime(info: &SystemInfo) -> &str {
     let name = info.default_runtime.as_deref().unwrap_or("runc");
     let entry = info.runtimes.as_ref().and_then(|runtimes| runtimes.get(name));
     let path = entry.and_then(|runtime| runtime.path.as_deref()).filter(|path| !path.is_empty());
-    path.and_then(|path| path.rsplit('/').next()).unwrap_or(name)
+    match path.map_or(name, file_name) {
+        // The gate leaves the work to another runtime.
+        "agentboxctl" => {
+            let arguments = entry.and_then(|runtime| runtime.runtime_args.as_ref());
+            let mut words = arguments.into_iter().flatten().flat_map(|it| it.splitn(2, '='));
+            words.find(|&word| word == "--runc").and(words.next()).map_or("runc", file_name)
+        }
+        other => other,
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// A wanted limit that Docker would drop with no more than a warning.
@@ -79,6 +91,17 @@ mod tests {
             assert!(verdict(info).contains(reason), "{reason}");
         }
         assert_eq!(verdict(json!({ "KernelVersion": "6.1.0", "DefaultRuntime": "crun" })), "");
+    }
+
+    #[test]
+    fn the_gate_is_as_fit_as_the_runtime_behind_it() {
+        let behind = |arguments: &[&str]| {
+            let gate = json!({ "path": "/usr/bin/agentboxctl", "runtimeArgs": arguments });
+            verdict(json!({ "DefaultRuntime": "agentbox", "Runtimes": { "agentbox": gate } }))
+        };
+        assert_eq!(behind(&["oci-runtime", "--"]), "");
+        assert_eq!(behind(&["oci-runtime", "--runc=/bin/crun", "--"]), "");
+        assert!(behind(&["oci-runtime", "--runc", "/bin/runsc", "--"]).contains("runsc"));
     }
 
     #[test]

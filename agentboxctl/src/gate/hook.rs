@@ -1,0 +1,25 @@
+//! `agentboxctl oci-hook`: Podman's gate, which runs at the stage `createRuntime`.
+
+use std::io;
+
+use anyhow::{Context, Result};
+
+use super::{Labelled, State, cannot_tell, podman, spec::Spec};
+
+pub async fn main() -> Result<()> {
+    let state: State = serde_json::from_reader(io::stdin().lock())
+        .context("stdin is not a container's state: this command is for an OCI runtime to run")?;
+    // Buildah and CRI-O run the same hooks, and have only annotations.
+    let is_podmans = state.annotations.get("io.container.manager").is_some_and(|it| it == "libpod");
+    let mut labelled = Labelled::among(&state.annotations, None);
+    if is_podmans {
+        let podman::Container { name, labels } =
+            podman::describe(&state.id).await.with_context(cannot_tell)?;
+        labelled = [&labels, &state.annotations]
+            .into_iter()
+            .find_map(|it| Labelled::among(it, name.clone()));
+    }
+    let Some(labelled) = labelled else { return Ok(()) };
+    let spec = Spec::read(&state.bundle).with_context(|| labelled.refusal())?;
+    labelled.adopt(&state, &spec, Some(&spec.root.path)).await
+}

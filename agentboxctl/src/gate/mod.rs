@@ -1,0 +1,76 @@
+//! The gates, which hold a labelled container that an engine starts until the daemon has armed it.
+
+mod docker;
+pub mod hook;
+mod podman;
+mod runc;
+pub mod runtime;
+mod spec;
+
+use std::{collections::HashMap, fs, path::Path, time::Duration};
+
+use agentbox_api::{Adoption, POLICY_LABEL};
+use anyhow::{Context, Result};
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::time::timeout;
+
+use crate::daemon;
+
+/// Long enough for a daemon that systemd starts on demand, on a host that is booting.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A container's state, as an OCI runtime reports it.
+#[derive(Deserialize)]
+struct State {
+    id: String,
+    status: String,
+    #[serde(default)]
+    pid: u32,
+    bundle: std::path::PathBuf,
+    #[serde(default)]
+    annotations: HashMap<String, String>,
+}
+
+/// What an engine knows of a container that has a policy.
+struct Labelled {
+    name: Option<String>,
+    policy: String,
+}
+
+impl Labelled {
+    fn among(labels: &HashMap<String, String>, name: Option<String>) -> Option<Self> {
+        Some(Self { name, policy: labels.get(POLICY_LABEL)?.clone() })
+    }
+
+    /// `root` is where the container's process sees its root, until it has changed to it.
+    async fn adopt(&self, state: &State, spec: &spec::Spec, root: Option<&Path>) -> Result<()> {
+        let adoption = Adoption {
+            container: state.id.clone(),
+            name: self.name.clone(),
+            policy: self.policy.clone(),
+            pid: state.pid,
+            root: root.map(|root| root.display().to_string()),
+            capabilities: spec.capabilities(),
+        };
+        let call =
+            async { daemon::connect().await?.adopt(&adoption).await.map_err(daemon::explain) };
+        let answer = timeout(PATIENCE, call).await.context("agentboxd did not answer; see its log");
+        answer.flatten().with_context(|| self.refusal())
+    }
+
+    fn refusal(&self) -> String {
+        format!(
+            "a container with {POLICY_LABEL}={} cannot run unconfined",
+            self.policy.escape_debug()
+        )
+    }
+}
+
+fn cannot_tell() -> String {
+    format!("cannot tell whether the container has the label {POLICY_LABEL}, so it does not run")
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
+}

@@ -1,0 +1,113 @@
+//! `agentboxctl oci-runtime`: Docker's gate, which stands in front of runc.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::{
+    Labelled, cannot_tell,
+    docker::Folder,
+    runc::Call,
+    spec::{self, Spec},
+};
+use crate::daemon;
+
+/// Docker grants it by default, and no wall sees what a packet socket sends.
+const RAW_SOCKETS: &str = "CAP_NET_RAW";
+/// Docker's plugins run under its default runtime too, and have no labels.
+const PLUGINS: &str = "plugins.moby";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The runtime that does the work
+    #[arg(long, value_name = "PATH", default_value = "runc")]
+    runc: PathBuf,
+    /// Its arguments
+    #[arg(last = true)]
+    arguments: Vec<OsString>,
+}
+
+/// Returns only if runc was not reached.
+pub async fn main(args: Args) -> Result<()> {
+    let call = Call::new(args.runc, args.arguments);
+    let error = guard(&call).await.err().unwrap_or_else(|| call.exec());
+    call.log(&format!("agentbox: {error:#}"));
+    Err(error)
+}
+
+async fn guard(call: &Call) -> Result<()> {
+    let Some((verb, id)) = call.verb_and_id() else { return Ok(()) };
+    if call.option("root").is_some_and(|root| root.ends_with(PLUGINS)) {
+        return Ok(());
+    }
+    let bundle = call.option("bundle").unwrap_or(Path::new("."));
+    match verb {
+        "create" => {
+            let Some(container) = Container::labelled(id, bundle)? else { return Ok(()) };
+            // Docker undoes a failed creation more cleanly than a failed start.
+            daemon::connect().await.with_context(|| container.labelled.refusal())?;
+            container.drop_raw_sockets(&bundle.join(spec::FILE), "/process")
+        }
+        // Not at creation, since Docker 28 sets up the network after that.
+        "start" => match arm(call, id).await {
+            Ok(()) => Ok(()),
+            Err(error) => {
+                abandon(call, id).await;
+                Err(error)
+            }
+        },
+        // Docker takes such a process's capabilities from its own copy of the spec.
+        "exec" => {
+            let Some(process) = call.option("process") else { return Ok(()) };
+            let container = Container::labelled(id, &call.state(id)?.bundle)?;
+            container.map_or(Ok(()), |container| container.drop_raw_sockets(process, ""))
+        }
+        "run" | "restore" => Container::labelled(id, bundle)?.map_or(Ok(()), |container| {
+            let reason = anyhow!("`runc {verb}` leaves no moment to arm it; start it afresh");
+            Err(reason.context(container.labelled.refusal()))
+        }),
+        _ => Ok(()),
+    }
+}
+
+async fn arm(call: &Call, id: &str) -> Result<()> {
+    let state = call.state(id).with_context(cannot_tell)?;
+    let Some(container) = Container::labelled(id, &state.bundle)? else { return Ok(()) };
+    container.labelled.adopt(&state, &container.spec, None).await
+}
+
+/// Docker cannot delete a container whose process still waits to be started.
+async fn abandon(call: &Call, id: &str) {
+    let _ = call.ask(&["kill", id, "KILL"]);
+    for _ in (0..100).take_while(|_| call.state(id).is_ok_and(|it| it.status != "stopped")) {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+struct Container {
+    spec: Spec,
+    folder: Folder,
+    labelled: Labelled,
+}
+
+impl Container {
+    fn labelled(id: &str, bundle: &Path) -> Result<Option<Self>> {
+        let read = || {
+            let spec = Spec::read(bundle)?;
+            let folder = Folder::find(id, &spec)?;
+            anyhow::Ok(folder.labelled()?.map(|labelled| Self { spec, folder, labelled }))
+        };
+        read().with_context(cannot_tell)
+    }
+
+    fn drop_raw_sockets(&self, file: &Path, pointer: &str) -> Result<()> {
+        if self.folder.adds(RAW_SOCKETS)? {
+            return Ok(());
+        }
+        spec::drop_capability(file, pointer, RAW_SOCKETS)
+    }
+}
