@@ -21,8 +21,6 @@ log_driver = "k8s-file"
 [engine]
 cgroup_manager = "cgroupfs"
 events_logger = "file"
-# With hybrid cgroups, the monitor of an exec keeps the sandbox's version 1 folders busy this long.
-exit_command_delay = 5
 runtime = "runc"
 "#;
 
