@@ -26,10 +26,24 @@ static __always_inline bool in_force(__u32 deadline)
  * Not static, so that the verifier checks the loop once and not at each call.
  * An open flow outlives its grant's expiry, but not its rule's deadline.
  */
+__noinline __u32 find_span(const struct grant *grant, __u32 port, __u32 age)
+{
+	if (!grant)
+		return DENIED;
+	for (int i = 0; i < MAX_SPANS && grant->spans[i].last; i++) {
+		const struct span *span = &grant->spans[i];
+
+		if (span->first <= port && port <= span->last)
+			return in_force(age == OPEN_FLOW ? span->deadline : span->expires) ?
+				       span->deadline :
+				       DENIED;
+	}
+	return DENIED;
+}
+
 __noinline __u32 find_grant(__u64 sandbox, __u32 kind, const struct endpoint *to, __u32 age)
 {
 	struct grant_prefix prefix = { .bits = 8 * sizeof(prefix.key) };
-	struct grant *grant;
 
 	if (!to)
 		return DENIED;
@@ -40,18 +54,7 @@ __noinline __u32 find_grant(__u64 sandbox, __u32 kind, const struct endpoint *to
 		prefix.key.ipv4 = is_ipv4(&to->address);
 		prefix.key.address = to->address;
 	}
-	grant = bpf_map_lookup_elem(&grants, &prefix);
-	if (!grant)
-		return DENIED;
-	for (int i = 0; i < MAX_SPANS && grant->spans[i].last; i++) {
-		struct span *span = &grant->spans[i];
-
-		if (span->first <= to->port && to->port <= span->last)
-			return in_force(age == OPEN_FLOW ? span->deadline : span->expires) ?
-				       span->deadline :
-				       DENIED;
-	}
-	return DENIED;
+	return find_span(bpf_map_lookup_elem(&grants, &prefix), to->port, age);
 }
 
 static __always_inline __u32 judge(const struct stamp *stamp, const struct endpoint *to,

@@ -7,11 +7,25 @@
 #define MAX_SANDBOXES 4096
 #define MAX_SPANS 16
 #define MAX_PEERS 8
+#define MAX_NAME 232
 
 enum { SANDBOX_AUDIT = 1 };
-enum { GRANT_LISTED, GRANT_LEARNED, GRANT_HOST };
-enum { STAMP_RESOLVER = 1, STAMP_HELD = 2, STAMP_PARKED = 4, STAMP_UNJUDGED = 8 };
-enum { EVENT_CONNECT, EVENT_PACKET, EVENT_SOCKET, EVENT_SHAPE, EVENT_PARKED };
+enum { GRANT_LISTED, GRANT_LEARNED, GRANT_HOST, GRANT_UNCHECKED };
+enum {
+	STAMP_RESOLVER = 1 << 0,
+	/* The hooks alone use the rest. A denied connect that waits, and whose first SYN has been dropped: */
+	STAMP_HELD = 1 << 1,
+	STAMP_PARKED = 1 << 2,
+	/* A UDP socket that has had a destination which only the egress hook can judge. */
+	STAMP_UNJUDGED = 1 << 3,
+	/* A connection that only a name allows; one whose name is still being read; whose SYN has been seen: */
+	STAMP_BY_NAME = 1 << 4,
+	STAMP_READING = 1 << 5,
+	STAMP_SEQUENCED = 1 << 6,
+	/* It gave a wrong name, so nothing more passes. */
+	STAMP_BLOCKED = 1 << 7,
+};
+enum { EVENT_CONNECT, EVENT_PACKET, EVENT_SOCKET, EVENT_SHAPE, EVENT_PARKED, EVENT_NAME };
 
 struct address {
 	__be32 word[4];
@@ -41,6 +55,12 @@ struct grant_key {
 	__u8 protocol;
 	__u16 ipv4;
 	struct address address;
+};
+
+struct name_key {
+	__u32 sandbox[2];
+	struct address address;
+	char name[MAX_NAME];
 };
 
 struct span {
@@ -100,6 +120,11 @@ struct event {
 	__u8 enforced;
 	__u8 family;
 	__u8 padding[5];
+};
+
+struct name_event {
+	struct event event;
+	char name[MAX_NAME];
 };
 
 #include "layout_checks.h"

@@ -1,19 +1,18 @@
 /*
  * The hooks on packets, for what no system call shows: connected UDP, flows
- * that outlive their rule, source routes, and whoever connects in.
+ * that outlive their rule, server names, source routes, and whoever connects in.
  */
 #pragma once
 
 #include <linux/if_ether.h>
 #include <linux/ip.h>
 #include <linux/ipv6.h>
+#include <linux/tcp.h>
 
-#include "judge.h"
+#include "names.h"
 
 #define DROP 0
 #define PASS 1
-#define TCP_FLAGS_OFFSET 13
-#define TCP_RST 0x04
 
 struct packet {
 	struct endpoint from;
@@ -102,13 +101,45 @@ static __always_inline int park(struct __sk_buff *skb, const struct bpf_sock *sk
 
 static __always_inline bool is_reset(struct __sk_buff *skb, const struct packet *packet)
 {
-	__u8 flags = 0;
+	struct tcphdr tcp;
 
-	bpf_skb_load_bytes(skb, packet->transport + TCP_FLAGS_OFFSET, &flags, sizeof(flags));
-	return !packet->wrapped && flags & TCP_RST;
+	return !packet->wrapped && !bpf_skb_load_bytes(skb, packet->transport, &tcp, sizeof(tcp)) && tcp.rst;
 }
 
-static __always_inline int send_tcp(struct __sk_buff *skb, const struct bpf_sock *sk,
+/* For a connection that is allowed, unless its server name says otherwise. */
+static __always_inline int check_name(struct __sk_buff *skb, struct bpf_sock *sk, struct stamp *stamp,
+				      const struct packet *packet)
+{
+	struct reader *r = bpf_sk_storage_get(&readers, sk, NULL, 0);
+	struct name_event *event;
+	enum name_verdict verdict;
+	struct segment segment;
+	struct tcphdr tcp;
+
+	if (!r || bpf_skb_load_bytes(skb, packet->transport, &tcp, sizeof(tcp)))
+		return DROP;
+	/* With Fast Open the SYN has data too. An urgent byte is not part of the server's stream. */
+	segment = (struct segment){
+		.offset = packet->transport + tcp.doff * 4,
+		.sequence = bpf_ntohl(tcp.seq) + tcp.syn,
+		.syn = tcp.syn && !packet->wrapped,
+		.opaque = tcp.urg || packet->wrapped,
+	};
+	verdict = read_segment(skb, r, stamp, &segment);
+	if (verdict != NAME_DENIED)
+		return verdict == NAME_PASSES;
+	stamp->flags |= STAMP_BLOCKED;
+	event = (void *)reserve_denial(stamp, EVENT_NAME, &stamp->peers[0].to, true);
+	if (!event)
+		return DROP;
+	bpf_probe_read_kernel(event->name, sizeof(event->name), r->prefix.key.name);
+	if (r->part == UNREADABLE)
+		event->name[0] = 0;
+	submit_abort(&event->event, skb, sk, packet);
+	return DROP;
+}
+
+static __always_inline int send_tcp(struct __sk_buff *skb, struct bpf_sock *sk,
 				    struct stamp *stamp, const struct sandbox *sandbox,
 				    const struct packet *packet)
 {
@@ -136,13 +167,16 @@ static __always_inline int send_tcp(struct __sk_buff *skb, const struct bpf_sock
 	/* It was accepted, or leads to the sandbox's own listener. */
 	if (!known && !syn)
 		return local;
-	if (known && still_allowed(peer, sandbox))
-		return PASS;
-	deadline = judge(stamp, &to, known ? OPEN_FLOW : NEW_FLOW);
-	if (deadline != DENIED) {
+	if (known && stamp->flags & STAMP_BLOCKED)
+		return is_reset(skb, packet);
+	if (!known || !still_allowed(peer, sandbox)) {
+		deadline = known ? judge_open(sk, stamp, &to) : judge_unnamed(stamp, &to, NEW_FLOW);
+		if (deadline == DENIED)
+			goto revoked;
 		remember(peer, sandbox, &to, deadline);
-		return PASS;
 	}
+	return stamp->flags & STAMP_READING ? check_name(skb, sk, stamp, packet) : PASS;
+revoked:
 	/* Without it the far end of a revoked connection would hang. */
 	if (known && is_reset(skb, packet))
 		return PASS;
@@ -216,6 +250,7 @@ int egress(struct __sk_buff *skb)
 	/* The kernel still sends what a finished process left in its sockets, and closes them. */
 	if (!sandbox)
 		return packet.plain && sk->protocol == IPPROTO_TCP && sk->state != BPF_TCP_SYN_SENT &&
+		       (!(stamp->flags & STAMP_READING) || is_reset(skb, &packet)) &&
 		       (skb->ifindex == LOOPBACK_IFINDEX || in_force(stamp->peers[0].deadline));
 	if (!packet.plain) {
 		report(stamp, EVENT_SHAPE, &packet.to, true);

@@ -96,7 +96,8 @@ static __always_inline bool has_room(struct budget *budget, const struct endpoin
 static __always_inline struct event *reserve_event(const struct stamp *stamp, __u8 kind,
 						   const struct endpoint *to, bool enforced)
 {
-	struct event *event = bpf_ringbuf_reserve(&events, sizeof(*event), 0);
+	__u64 size = kind == EVENT_NAME ? sizeof(struct name_event) : sizeof(struct event);
+	struct event *event = bpf_ringbuf_reserve(&events, size, 0);
 
 	if (!event)
 		return NULL;

@@ -1,7 +1,7 @@
 /* The hooks on system calls. They run as the caller, so they know who it is and choose its errno. */
 #pragma once
 
-#include "judge.h"
+#include "names.h"
 
 #define DNS_PORT 53
 
@@ -142,7 +142,12 @@ static __always_inline int connect_tcp(struct bpf_sock_addr *ctx, bool v6, struc
 		return 1;
 	if (listener == A_SIBLINGS_RESOLVER)
 		return fail(ECONNREFUSED);
-	deadline = judge(stamp, to, NEW_FLOW);
+	deadline = judge_unnamed(stamp, to, NEW_FLOW);
+	if (deadline == DENIED && !is_loopback(&to->address)) {
+		deadline = find_grant(stamp->sandbox, GRANT_LEARNED, to, NEW_FLOW);
+		if (deadline != DENIED && !start_reading(ctx->sk, stamp, to))
+			return fail(ENOBUFS);
+	}
 	if (deadline == DENIED) {
 		/* Not left to the kernel: a NAT rule could lead from that port to anywhere. */
 		if (listener == NOBODY)

@@ -14,9 +14,15 @@ macro_rules! shared {
         $($(#[$const_doc])* pub const $constant: $const_type = $value;)*
         $(
             $(#[$doc])*
-            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
             #[repr(C)]
             pub struct $name { $($(#[$field_doc])* pub $field: $type,)* }
+
+            impl Default for $name {
+                fn default() -> Self {
+                    Self::zeroed()
+                }
+            }
         )*
 
         /// Expressions in C, each with the value that Rust expects of it.
@@ -43,6 +49,8 @@ shared! {
     const MAX_SPANS: usize = 16;
     /// How many peers a UDP socket remembers.
     const MAX_PEERS: usize = 8;
+    /// The room for a server name and a zero after it, in the longest key that a trie can have.
+    const MAX_NAME: usize = 232;
 
     /// [`Sandbox::flags`]: report the flows that pass too, for the daemon to judge.
     const SANDBOX_AUDIT: u32 = 1;
@@ -53,6 +61,8 @@ shared! {
     const GRANT_LEARNED: u8 = 1;
     /// [`GrantKey::kind`]: the `host:` rules.
     const GRANT_HOST: u8 = 2;
+    /// [`GrantKey::kind`]: the ports of a learned address on which no server name is checked.
+    const GRANT_UNCHECKED: u8 = 3;
 
     /// [`Stamp::flags`]: one of the daemon's DNS sockets.
     const STAMP_RESOLVER: u32 = 1;
@@ -67,6 +77,8 @@ shared! {
     const EVENT_SHAPE: u8 = 3;
     /// [`Event::kind`]: a denied connect now waits to be released. No denial of its own.
     const EVENT_PARKED: u8 = 4;
+    /// [`Event::kind`]: a connection gave a wrong server name, or none. It begins a [`NameEvent`].
+    const EVENT_NAME: u8 = 5;
     ---
     /// One end of a flow.
     struct Endpoint as endpoint {
@@ -110,6 +122,16 @@ shared! {
         ipv4: u16,
         /// As in [`Endpoint`]; zero for [`GRANT_HOST`].
         address: [u8; 16],
+    }
+
+    /// The key of the `names` trie, whose value is a [`Grant`] for TCP.
+    struct NameKey as name_key {
+        /// The cgroup id.
+        sandbox: [u8; 8],
+        /// As in [`Endpoint`].
+        address: [u8; 16],
+        /// In lower case, without a final dot, and padded with zeroes.
+        name: [u8; MAX_NAME],
     }
 
     /// Open ports. Times are seconds since boot.
@@ -213,5 +235,13 @@ shared! {
         family: u8,
         /// Keeps the size a multiple of eight.
         padding: [u8; 5],
+    }
+
+    /// The longer record for [`EVENT_NAME`].
+    struct NameEvent as name_event {
+        /// What all records have.
+        event: Event,
+        /// The name that was denied, padded with zeroes; empty if none could be read.
+        name: [u8; MAX_NAME],
     }
 }

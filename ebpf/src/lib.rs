@@ -49,4 +49,4 @@ macro_rules! map_types {
     )*};
 }
 
-map_types!(Sandbox, GrantKey, Grant, Stamp, SenderKey, Sender, Budget);
+map_types!(Sandbox, GrantKey, NameKey, Grant, Stamp, SenderKey, Sender, Budget);

@@ -38,6 +38,11 @@ pub enum Reason {
     PacketShape,
     /// A DNS query that cannot be read. Set only by the daemon.
     MalformedQuery,
+    /// A connection asked for an allowed name that had not resolved to that address. Set only by
+    /// the daemon.
+    UnresolvedName,
+    /// A connection did not give exactly one server name. Set only by the daemon.
+    UnreadableName,
     /// Not policy: the resolver is down or a kernel write failed. Set only by the daemon.
     Outage,
     /// The host's administrator allows it to no sandbox.
@@ -46,7 +51,7 @@ pub enum Reason {
 
 impl Reason {
     /// Every reason.
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 16] = [
         Self::UnlistedName,
         Self::UnlistedPort,
         Self::DenyRule,
@@ -59,6 +64,8 @@ impl Reason {
         Self::SocketType,
         Self::PacketShape,
         Self::MalformedQuery,
+        Self::UnresolvedName,
+        Self::UnreadableName,
         Self::Outage,
         Self::Ceiling,
     ];
@@ -78,6 +85,8 @@ impl Reason {
             Self::SocketType => "socket-type",
             Self::PacketShape => "packet-shape",
             Self::MalformedQuery => "malformed-query",
+            Self::UnresolvedName => "unresolved-name",
+            Self::UnreadableName => "unreadable-name",
             Self::Outage => "outage",
             Self::Ceiling => "ceiling",
         }
@@ -100,6 +109,8 @@ impl Reason {
             Self::SocketType => "only TCP and UDP sockets are allowed",
             Self::PacketShape => "packets with IP options or extension headers are not allowed",
             Self::MalformedQuery => "the DNS query is malformed",
+            Self::UnresolvedName => "the server name did not resolve to this address",
+            Self::UnreadableName => "the connection did not give exactly one server name",
             Self::Ceiling => "the host's administrator allows it to no sandbox",
             Self::Outage => {
                 "the resolver or the firewall failed, which is an outage and not policy"

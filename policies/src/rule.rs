@@ -15,6 +15,9 @@ const WEB_PORTS: &[Service] =
     &[(Protocol::Tcp, PortRange::single(80)), (Protocol::Tcp, PortRange::single(443))];
 const EVERY_PORT: &[Service] = &[(Protocol::Tcp, PortRange::ALL), (Protocol::Udp, PortRange::ALL)];
 
+/// After the port of a name rule, in place of `/tcp`.
+const UNCHECKED: &str = "/unchecked";
+
 /// What a rule is about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
@@ -59,6 +62,7 @@ impl fmt::Display for Target {
 pub struct Rule {
     target: Target,
     service: Option<Service>,
+    unchecked: bool,
 }
 
 impl Rule {
@@ -70,6 +74,11 @@ impl Rule {
     /// The ports that the rule spells out, if it does.
     pub fn ports(&self) -> Option<(Protocol, PortRange)> {
         self.service
+    }
+
+    /// Whether the rule opts out of the check of the server name on its ports.
+    pub fn is_unchecked(&self) -> bool {
+        self.unchecked
     }
 
     /// Why allowing this opens more than it seems to. It does not apply to a deny rule.
@@ -88,9 +97,11 @@ impl Rule {
         let targets =
             ranges.into_iter().chain([Target::Wildcard(DomainName::from_labels([])), Target::Host]);
         targets.flat_map(|target| {
-            EVERY_PORT
-                .iter()
-                .map(move |&service| Self { target: target.clone(), service: Some(service) })
+            EVERY_PORT.iter().map(move |&service| Self {
+                target: target.clone(),
+                service: Some(service),
+                unchecked: false,
+            })
         })
     }
 
@@ -109,7 +120,14 @@ impl Rule {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let (target, service) = syntax::parse(text)?;
+        let checked = text.trim().strip_suffix(UNCHECKED);
+        let (target, service) = syntax::parse(checked.unwrap_or(text))?;
+        let is_name = matches!(target, Target::Name(_) | Target::Wildcard(_));
+        if checked.is_some() && !(is_name && matches!(service, Some((Protocol::Tcp, _)))) {
+            return Err(format!(
+                "only a name's TCP ports are checked; write example.com:443{UNCHECKED}"
+            ));
+        }
         if target.is_loopback() && (target != Target::Host || service.is_none()) {
             return Err(format!(
                 "a sandbox's own loopback needs no rule; for a port on the host's, {}",
@@ -123,7 +141,7 @@ impl Rule {
                 "{name} is a public suffix, shared by unrelated owners; write *.example.{name}"
             ));
         }
-        Ok(Self { target, service })
+        Ok(Self { target, service, unchecked: checked.is_some() })
     }
 }
 
@@ -157,6 +175,7 @@ impl fmt::Display for Rule {
             (Some((protocol, ports)), Target::Network(IpNet::V6(_))) => {
                 format!("[{target}]:{ports}{}", protocol.suffix())
             }
+            (Some((_, ports)), _) if self.unchecked => format!("{target}:{ports}{UNCHECKED}"),
             (Some((protocol, ports)), _) => format!("{target}:{ports}{}", protocol.suffix()),
         })
     }

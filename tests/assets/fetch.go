@@ -1,7 +1,8 @@
-// Prints the body of http://NAME/, using Go's own resolver and dialer.
+// Prints the body of http://NAME/, using Go's own resolver and dialer. With a second argument, over TLS.
 package main
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -27,9 +28,16 @@ func check(err error) {
 	os.Exit(refused)
 }
 
+func dial(name string, secure bool) (net.Conn, error) {
+	if secure {
+		return tls.Dial("tcp", net.JoinHostPort(name, "443"), nil)
+	}
+	return net.Dial("tcp", net.JoinHostPort(name, "80"))
+}
+
 func main() {
 	name := os.Args[1]
-	connection, err := net.Dial("tcp", net.JoinHostPort(name, "80"))
+	connection, err := dial(name, len(os.Args) > 2)
 	check(err)
 	fmt.Fprintf(connection, "GET / HTTP/1.0\r\nHost: %s\r\n\r\n", name)
 	response, err := io.ReadAll(connection)

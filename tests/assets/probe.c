@@ -1,6 +1,6 @@
 // One socket operation a run, with an exit status that tells the ways of failing apart.
 //
-//   probe tcp HOST PORT            fetch / over HTTP and print the body
+//   probe tcp HOST PORT            fetch / over HTTP and print the body; $SITE overrides Host
 //   probe udp HOST PORT            send a datagram with sendto and print the reply
 //   probe udp-connected HOST PORT  the same, with connect and send
 //   probe udp-rank HOST PORT       connect a UDP socket and send nothing, as resolvers do
@@ -75,7 +75,7 @@ static void go_to_background(void)
 static void fetch(char **target)
 {
 	FILE *stream = fdopen(dial(target, SOCK_STREAM), "r");
-	check(dprintf(fileno(stream), "GET / HTTP/1.0\r\nHost: %s\r\n\r\n", target[0]), "write");
+	check(dprintf(fileno(stream), "GET / HTTP/1.0\r\nHost: %s\r\n\r\n", getenv("SITE") ?: target[0]), "write");
 	while (fgets(buffer, sizeof buffer, stream) && strcmp(buffer, "\r\n"))
 		;
 	if (!fgets(buffer, sizeof buffer, stream)) {

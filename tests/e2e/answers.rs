@@ -80,11 +80,15 @@ fn a_large_answer_fits_its_transport_and_every_delivered_address_connects(lab: &
 }
 
 #[apply(on_both_backends)]
-fn a_service_record_hints_at_no_address_that_is_closed(lab: &Lab) {
+fn a_service_record_has_no_closed_address_and_no_key_to_hide_the_name(lab: &Lab) {
     let hints = IpHint([C, PRIVATE].map(|address| rdata::A(v4(address))).to_vec());
     let parameters = vec![
         (SvcParamKey::Port, SvcParamValue::Port(443)),
         (SvcParamKey::Ipv4Hint, SvcParamValue::Ipv4Hint(hints)),
+        (
+            SvcParamKey::EchConfigList,
+            SvcParamValue::EchConfigList(rdata::svcb::EchConfigList(vec![0, 2, 1, 1])),
+        ),
     ];
     let service = SVCB::new(1, Name::root(), parameters);
     let records = vec![RData::HTTPS(HTTPS(service.clone())), RData::SVCB(service)];
@@ -94,6 +98,7 @@ fn a_service_record_hints_at_no_address_that_is_closed(lab: &Lab) {
     for kind in ["HTTPS", "SVCB"] {
         let record =
             sandbox.dig(format!("+short hinted.example.test {kind}")).shows("port=443").ok();
+        assert!(!record.contains("ech="), "{record}");
         for address in addresses_in(&record, "") {
             sandbox.fetch(address, 80).prints(address);
         }

@@ -54,6 +54,21 @@ pub fn numbered(number: u16) -> IpAddr {
     v4(198, 18, high, low)
 }
 
+/// The name that has this address, unless a test has changed that.
+pub fn usual_name(address: IpAddr) -> Option<String> {
+    match address.to_canonical() {
+        A | A6 => Some("allowed.test".into()),
+        B | B6 => Some("denied.test".into()),
+        IpAddr::V4(address) => match address.octets() {
+            [198, 18, high, low] => {
+                Some(format!("n{}.example.test", u16::from_be_bytes([high, low])))
+            }
+            _ => None,
+        },
+        IpAddr::V6(_) => None,
+    }
+}
+
 const fn v4(a: u8, b: u8, c: u8, d: u8) -> IpAddr {
     IpAddr::V4(Ipv4Addr::new(a, b, c, d))
 }

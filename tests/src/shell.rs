@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::process::Command;
 
+use crate::addresses;
 use crate::process::{Outcome, Process};
 
 const MARK: &str = "<end of command>";
@@ -55,9 +56,12 @@ impl Shell {
     }
 
     /// Fetches `/` over HTTP with a static musl client. A lab server answers with its own address.
+    /// Given an address, it asks for the name that usually has it, like a client with a cache.
     #[track_caller]
     pub fn fetch(&mut self, host: impl Display, port: u16) -> Outcome {
-        self.sh(format!("probe tcp {host} {port}"))
+        let host = host.to_string();
+        let site = host.parse().ok().and_then(addresses::usual_name).unwrap_or(host.clone());
+        self.sh(format!("SITE={site} probe tcp {host} {port}"))
     }
 
     /// Sends a datagram. A lab server answers with its own address.

@@ -95,6 +95,15 @@ pub fn line(denial: &Denial, sandbox: &SandboxName) -> Option<String> {
             let service = std::net::SocketAddr::new(ip, port);
             format!("{service} {POLICY}: that service is outside the sandbox. {FINAL} {advice}")
         }
+        Reason::UnresolvedName => format!(
+            "{what} {POLICY}: the name is allowed, but it did not resolve to {address} here. Retrying \
+             the address will not help. Look the name up, and connect to what it gives."
+        ),
+        Reason::UnreadableName => format!(
+            "{what} {POLICY}: the connection did not name its server exactly once, by TLS (or on port \
+             80 by HTTP's Host). Use the name, not the address; otherwise retrying will not help. {}",
+            allow(&format!("{what}/unchecked"))
+        ),
         Reason::SocketType => format!(
             "a raw or ICMP socket, as ping uses, {POLICY}: only TCP and UDP work here. {FINAL} No \
              rule can allow it; /run/agentbox/policy.yaml lists what can be reached."

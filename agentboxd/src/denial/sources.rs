@@ -7,7 +7,7 @@ use std::{
 };
 
 use agentbox_api::log::Kind;
-use agentbox_ebpf::{self as ebpf, Event};
+use agentbox_ebpf::{self as ebpf, NameEvent};
 use agentbox_policies::{Protocol, Reason};
 use aya::maps::{MapData, RingBuf};
 use tokio::{io::unix::AsyncFd, task::yield_now};
@@ -17,7 +17,9 @@ use crate::{
     clock,
     daemon::Daemon,
     host::{cgroup::CgroupId, descriptors::readable},
-    kernel::{connections::Connection, namespace::Namespace, nft::Refusal, protocol_of},
+    kernel::{
+        connections::Connection, maps::server_name, namespace::Namespace, nft::Refusal, protocol_of,
+    },
     sandbox::Sandbox,
 };
 
@@ -86,22 +88,24 @@ fn settle_refusals(daemon: &Daemon, namespace: &Namespace) {
 
 fn read_events(daemon: &Daemon, most: usize) -> bool {
     (0..most).all(|_| {
-        let next = daemon
-            .events
-            .lock()
-            .next()
-            .map(|record| bytemuck::try_pod_read_unaligned::<Event>(&record));
-        let Some(event) = next else { return false };
-        let sandbox =
-            event.ok().and_then(|event| daemon.registry.lock().get(CgroupId(event.sandbox)));
-        if let (Ok(event), Some(sandbox)) = (event, sandbox) {
-            on_event(&sandbox, &event);
-        }
+        let Some(record) = daemon.events.lock().next().map(|bytes| pad(&bytes)) else {
+            return false;
+        };
+        let sandbox = daemon.registry.lock().get(CgroupId(record.event.sandbox));
+        sandbox.inspect(|sandbox| on_event(sandbox, &record));
         true
     })
 }
 
-fn on_event(sandbox: &Sandbox, event: &Event) {
+/// Every record is a [`NameEvent`], or the start of one.
+fn pad(bytes: &[u8]) -> NameEvent {
+    let mut record = NameEvent::default();
+    let length = bytes.len().min(size_of::<NameEvent>());
+    bytemuck::bytes_of_mut(&mut record)[..length].copy_from_slice(&bytes[..length]);
+    record
+}
+
+fn on_event(sandbox: &Sandbox, NameEvent { event, name }: &NameEvent) {
     let to = event.to.socket_addr();
     let enforced = event.enforced != 0;
     let denial = match (event.kind, protocol_of(event.to.protocol)) {
@@ -111,6 +115,9 @@ fn on_event(sandbox: &Sandbox, event: &Event) {
         }
         (ebpf::EVENT_PACKET, Some(protocol)) => {
             sandbox.explain(Kind::Packet, to, protocol, enforced)
+        }
+        (ebpf::EVENT_NAME, _) => {
+            Some(sandbox.explain_name(to, (name[0] != 0).then(|| server_name(name))))
         }
         (ebpf::EVENT_SOCKET, _) => Some(Denial::new(Kind::Connect, Reason::SocketType)),
         (_, protocol) => Some(Denial { protocol, ..misshapen(to.ip()) }),

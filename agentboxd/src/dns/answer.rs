@@ -107,9 +107,12 @@ fn service(record: &mut Record) -> Option<&mut SVCB> {
     }
 }
 
-/// Without hints the client asks for A and AAAA, whose addresses are admitted.
+/// Without hints the client asks for A and AAAA, whose addresses are admitted. Without a key for
+/// Encrypted Client Hello it names the server where the hooks can read it.
 fn strip_hints(service: &mut SVCB) {
-    let is_hint = |key: &SvcParamKey| matches!(key, SvcParamKey::Ipv4Hint | SvcParamKey::Ipv6Hint);
+    let is_hint = |key: &SvcParamKey| {
+        matches!(key, SvcParamKey::Ipv4Hint | SvcParamKey::Ipv6Hint | SvcParamKey::EchConfigList)
+    };
     service.svc_params.retain_mut(|(key, value)| match value {
         SvcParamValue::Mandatory(mandatory) => {
             mandatory.0.retain(|key| !is_hint(key));

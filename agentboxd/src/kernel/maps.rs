@@ -7,9 +7,10 @@ use std::{
 };
 
 use agentbox_ebpf::{
-    self as ebpf, Budget, Endpoint, Grant, GrantKey, MAX_SPANS, Sender, SenderKey, Stamp,
+    self as ebpf, Budget, Endpoint, Grant, GrantKey, MAX_NAME, MAX_SPANS, NameKey, Sender,
+    SenderKey, Stamp,
 };
-use agentbox_policies::{Ports, Protocol};
+use agentbox_policies::{DomainName, Ports, Protocol};
 use anyhow::{Context, Result, bail};
 use aya::maps::{HashMap, LpmTrie, MapData, MapError, SkStorage, lpm_trie::Key};
 use ipnet::IpNet;
@@ -22,11 +23,25 @@ const SENDER_LIFE: Duration = Duration::from_secs(10);
 const BPF_NOEXIST: u64 = 1;
 
 /// What a grant opens ports on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     Listed(IpNet),
     Learned(IpAddr),
     Host,
+    /// A server name at a learned address.
+    Name(IpAddr, DomainName),
+    /// A learned address, whatever the server name.
+    Unchecked(IpAddr),
+}
+
+impl Target {
+    /// The address, for the targets that the check of server names reads.
+    pub fn checked_address(&self) -> Option<IpAddr> {
+        match self {
+            Self::Name(address, _) | Self::Unchecked(address) => Some(*address),
+            _ => None,
+        }
+    }
 }
 
 type Senders = HashMap<MapData, SenderKey, Sender>;
@@ -34,6 +49,7 @@ type Senders = HashMap<MapData, SenderKey, Sender>;
 pub struct Maps {
     sandboxes: HashMap<MapData, u64, ebpf::Sandbox>,
     grants: LpmTrie<MapData, GrantKey, Grant>,
+    names: LpmTrie<MapData, NameKey, Grant>,
     stamps: SkStorage<MapData, Stamp>,
     askers: Senders,
     diallers: Senders,
@@ -45,6 +61,7 @@ impl Maps {
         Ok(Self {
             sandboxes: hooks.take_map("sandboxes")?.try_into()?,
             grants: hooks.take_map("grants")?.try_into()?,
+            names: hooks.take_map("names")?.try_into()?,
             stamps: hooks.take_map("stamps")?.try_into()?,
             askers: hooks.take_map("askers")?.try_into()?,
             diallers: hooks.take_map("diallers")?.try_into()?,
@@ -75,11 +92,26 @@ impl Maps {
 
     /// Every target that has a grant.
     pub fn targets(&self) -> Vec<(CgroupId, Target)> {
-        self.grants.keys().flatten().map(|key| target_of(&key)).collect()
+        let names = self.names.keys().flatten().map(|key| name_of(&key.data()));
+        self.grants.keys().flatten().map(|key| target_of(&key)).chain(names).collect()
     }
 
     /// Opens exactly `ports` on `target`, or forgets it.
-    pub fn set_grant(&mut self, id: CgroupId, target: Target, ports: Option<&Ports>) -> Result<()> {
+    pub fn set_grant(
+        &mut self,
+        id: CgroupId,
+        target: &Target,
+        ports: Option<&Ports>,
+    ) -> Result<()> {
+        if let Target::Name(address, name) = target {
+            // A name that is too long for the key, or has odd bytes, matches nothing and is refused.
+            let Some(key) = name_key(id, *address, name) else { return Ok(()) };
+            return match ports {
+                Some(ports) => self.names.insert(&key, grant(ports, Protocol::Tcp)?, 0),
+                None => ignore(libc::ENOENT, self.names.remove(&key)),
+            }
+            .context("cannot write to the BPF map of names");
+        }
         for protocol in PROTOCOLS {
             let key = key(id, target, protocol);
             let grant = ports.map(|ports| grant(ports, protocol)).transpose()?;
@@ -139,10 +171,13 @@ fn ignore(errno: i32, result: Result<(), MapError>) -> Result<(), MapError> {
 
 const KEY_BITS: u32 = 8 * size_of::<GrantKey>() as u32;
 
-fn key(id: CgroupId, target: Target, protocol: Protocol) -> Key<GrantKey> {
-    let (kind, network) = match target {
+fn key(id: CgroupId, target: &Target, protocol: Protocol) -> Key<GrantKey> {
+    let (kind, network) = match *target {
         Target::Listed(network) => (ebpf::GRANT_LISTED, network),
         Target::Learned(address) => (ebpf::GRANT_LEARNED, address.into()),
+        Target::Unchecked(address) | Target::Name(address, _) => {
+            (ebpf::GRANT_UNCHECKED, address.into())
+        }
         Target::Host => (ebpf::GRANT_HOST, IpAddr::from(Ipv6Addr::UNSPECIFIED).into()),
     };
     let data = GrantKey {
@@ -162,9 +197,34 @@ fn target_of(key: &Key<GrantKey>) -> (CgroupId, Target) {
     let target = match data.kind {
         ebpf::GRANT_LISTED => Target::Listed(IpNet::new_assert(data.ip(), length)),
         ebpf::GRANT_LEARNED => Target::Learned(data.ip()),
+        ebpf::GRANT_UNCHECKED => Target::Unchecked(data.ip()),
         _ => Target::Host,
     };
     (CgroupId(u64::from_ne_bytes(data.sandbox)), target)
+}
+
+/// The prefix takes in the zero after the name, so that a longer name does not match.
+fn name_key(id: CgroupId, address: IpAddr, name: &DomainName) -> Option<Key<NameKey>> {
+    let name = Some(name.as_str().as_bytes())
+        .filter(|name| name.len() < MAX_NAME && !name.contains(&b'\\'))?;
+    let mut key = NameKey {
+        sandbox: id.0.to_ne_bytes(),
+        address: ebpf::address_bytes(address),
+        ..NameKey::default()
+    };
+    key.name[..name.len()].copy_from_slice(name);
+    Some(Key::new(8 * (size_of::<NameKey>() - MAX_NAME + name.len() + 1) as u32, key))
+}
+
+fn name_of(key: &NameKey) -> (CgroupId, Target) {
+    let address = Ipv6Addr::from(key.address).to_canonical();
+    (CgroupId(u64::from_ne_bytes(key.sandbox)), Target::Name(address, server_name(&key.name)))
+}
+
+/// The name in a key or an event, which ends at the first zero.
+pub fn server_name(padded: &[u8]) -> DomainName {
+    let text = padded.split(|&byte| byte == 0).next().unwrap_or_default();
+    DomainName::from_labels(text.split(|&byte| byte == b'.'))
 }
 
 fn grant(ports: &Ports, protocol: Protocol) -> Result<Grant> {
@@ -197,7 +257,7 @@ mod tests {
         let others = [Target::Learned("192.0.2.1".parse().unwrap()), Target::Host];
         for target in listed.into_iter().chain(others) {
             let id = CgroupId(0x0102_0304_0506);
-            assert_eq!(target_of(&key(id, target, Protocol::Udp)), (id, target));
+            assert_eq!(target_of(&key(id, &target, Protocol::Udp)), (id, target));
         }
     }
 }

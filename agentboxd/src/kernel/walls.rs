@@ -91,6 +91,32 @@ impl Walls {
         })
     }
 
+    /// Adds to the server names that connections may ask for.
+    pub fn add_names(&mut self, names: Vec<(Target, Ports)>) -> Result<()> {
+        names.into_iter().try_for_each(|(target, ports)| {
+            let known = self.grants.get(&target).and_then(Option::as_ref);
+            self.set_grant(
+                target.clone(),
+                Some(&known.map_or(ports.clone(), |known| known.union(&ports))),
+            )
+        })
+    }
+
+    /// Replaces the server names of the addresses that are `in_scope`.
+    pub fn set_names(
+        &mut self,
+        names: HashMap<Target, Ports>,
+        in_scope: impl Fn(IpAddr) -> bool,
+    ) -> Result<()> {
+        let is_stale = |target: &&Target| {
+            target.checked_address().is_some_and(&in_scope) && !names.contains_key(target)
+        };
+        for stale in self.grants.keys().filter(is_stale).cloned().collect::<Vec<_>>() {
+            self.set_grant(stale, None)?;
+        }
+        names.into_iter().try_for_each(|(target, ports)| self.set_grant(target, Some(&ports)))
+    }
+
     /// Replaces all grants by those of `policy`, and by `learned`.
     pub fn set_policy(
         &mut self,
@@ -160,7 +186,7 @@ impl Walls {
     /// Removes the sandbox from both walls, going on past errors.
     pub fn remove(&mut self) -> Vec<anyhow::Error> {
         let mut results = vec![self.maps.lock().remove_sandbox(self.id)];
-        for target in self.grants.keys().copied().collect::<Vec<_>>() {
+        for target in self.grants.keys().cloned().collect::<Vec<_>>() {
             results.push(self.set_grant(target, None));
         }
         if let Some(namespace) = self.namespace.take() {
@@ -177,9 +203,9 @@ impl Walls {
 
     fn set_grant(&mut self, target: Target, ports: Option<&Ports>) -> Result<()> {
         // If the write fails halfway, the target must still be known, to be removed later.
-        let old = self.grants.insert(target, None).flatten();
+        let old = self.grants.insert(target.clone(), None).flatten();
         if old.is_none() || old.as_ref() != ports {
-            self.maps.lock().set_grant(self.id, target, ports)?;
+            self.maps.lock().set_grant(self.id, &target, ports)?;
         }
         match ports {
             Some(ports) => self.grants.insert(target, Some(ports.clone())),

@@ -1,6 +1,6 @@
 //! Why the kernel denied a destination. It knows only that there was no grant.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use agentbox_api::log::Kind;
 use agentbox_policies::{
@@ -50,6 +50,25 @@ impl Sandbox {
             protocol: Some(protocol),
             ..denial
         })
+    }
+
+    /// The denial for a connection that asked for the wrong server name, or for none.
+    pub fn explain_name(&self, to: SocketAddr, name: Option<DomainName>) -> Denial {
+        let (state, port, protocol) = (self.state.lock(), Some(to.port()), Protocol::Tcp);
+        // An address is no name, and no rule could make it one.
+        let name = name.filter(|name| {
+            name.as_str().parse::<IpAddr>().is_err() && !name.as_str().starts_with("\\091")
+        });
+        let refusal = name.clone().map_or(because(Reason::UnreadableName), |name| {
+            let verdict = state
+                .policies
+                .enforced
+                .decide(&Destination { host: Machine::Name(name), port, protocol }, clock::now());
+            verdict.err().unwrap_or(because(Reason::UnresolvedName))
+        });
+        let name = name.or_else(|| Some(state.chains_behind(to.ip()).next()?.0.origin().clone()));
+        let denial = state.denial(Kind::Name, name.as_ref(), refusal, true);
+        Denial { address: Some(to.ip()), port, protocol: Some(protocol), ..denial }
     }
 }
 

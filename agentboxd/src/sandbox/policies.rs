@@ -51,7 +51,7 @@ impl Policies {
     /// Whether a refusal by [`Self::enforced`] is the administrator's, which no rule can lift.
     pub fn is_administrators(&self, refusal: &Refusal<'_>) -> bool {
         match refusal.reason {
-            Reason::ExpiredAddress => false,
+            Reason::ExpiredAddress | Reason::UnresolvedName | Reason::UnreadableName => false,
             Reason::DenyRule if refusal.rule.is_some_and(|rule| self.forbidden.contains(rule)) => {
                 true
             }

@@ -12,7 +12,7 @@ use agentbox_policies::{
 use anyhow::Result;
 
 use super::{Chain, Sandbox, State, learned::Lesson};
-use crate::{clock, denial::Denial, shared::Host};
+use crate::{clock, denial::Denial, kernel::maps::Target, shared::Host};
 
 /// How many allowed names are followed to one alias.
 const MAX_ORIGINS: usize = 8;
@@ -73,6 +73,7 @@ impl Sandbox {
         let chains = &chains[..chains.len().min(state.learned.capacity())];
         let room = state.learned.capacity() / chains.len().max(1);
         let (mut verdicts, mut lessons, mut grants) = (Vec::new(), Vec::new(), HashMap::new());
+        let mut names = Vec::new();
         for &(address, ttl) in answer.iter().take(room) {
             let (address, expires) = (address.to_canonical(), self.host.expiry(ttl));
             let is_own = self.host.addresses.lock().contains(address);
@@ -90,6 +91,7 @@ impl Sandbox {
                 else {
                     continue;
                 };
+                names.extend(state.name_grants(address, chain, ports.clone(), expires, now));
                 let open = || state.walls.learned(address).cloned().unwrap_or_default();
                 let grant: &mut Ports = grants.entry(address).or_insert_with(open);
                 *grant = grant.union(&ports.expiring(expires));
@@ -102,6 +104,14 @@ impl Sandbox {
             });
         }
         state.walls.set_learned(grants.into_iter().collect())?;
+        let named = state.walls.add_names(names);
+        if named.is_err() {
+            state.regrant(
+                &self.host,
+                answer.iter().map(|(address, _)| address.to_canonical()).collect(),
+            );
+        }
+        named?;
 
         let evicted = state.learned.add(lessons);
         state.regrant(&self.host, evicted);
@@ -120,18 +130,20 @@ impl State {
             .chain(self.learned.retired())
             .map(|lesson| &lesson.address)
             .chain(self.hosts.0.keys());
-        let mut grants = HashMap::new();
-        for &address in addresses.chain(own) {
-            grants.entry(address).or_insert_with(|| self.ports(host, address, now));
-        }
+        let (grants, names) = self.grants(host, &addresses.chain(own).copied().collect(), now);
+        self.walls.set_names(names, |_| true)?;
         self.walls.set_policy(&self.policies.enforced, grants, now)
     }
 
     /// Brings the walls up to date for addresses that have lost a lesson.
     pub(super) fn regrant(&mut self, host: &Host, addresses: Vec<IpAddr>) {
-        let (addresses, now) = (HashSet::<_>::from_iter(addresses).into_iter(), clock::now());
-        let grants = addresses.map(|address| (address, self.ports(host, address, now))).collect();
-        if let Err(error) = self.walls.set_learned(grants) {
+        if addresses.is_empty() {
+            return;
+        }
+        let addresses = HashSet::from_iter(addresses);
+        let (grants, names) = self.grants(host, &addresses, clock::now());
+        let written = self.walls.set_learned(grants.into_iter().collect());
+        if let Err(error) = written.and(self.walls.set_names(names, |it| addresses.contains(&it))) {
             log::warn!(
                 "{}: an old address stays open until it expires: {error:#}",
                 self.record.name
@@ -174,14 +186,52 @@ impl State {
         }
     }
 
-    fn ports(&self, host: &Host, address: IpAddr, now: Moment) -> Ports {
-        if self.is_itself(address) {
-            return Ports::everything();
+    /// The open ports of these addresses, and the server names that may be asked for there.
+    fn grants(
+        &self,
+        host: &Host,
+        addresses: &HashSet<IpAddr>,
+        now: Moment,
+    ) -> (HashMap<IpAddr, Ports>, HashMap<Target, Ports>) {
+        let (mut grants, mut names) = (HashMap::new(), HashMap::<_, Ports>::new());
+        for &address in addresses {
+            let (is_own, mut open) = (host.addresses.lock().contains(address), Ports::default());
+            for (chain, expires) in self.chains_behind(address) {
+                let ports = self
+                    .policies
+                    .enforced
+                    .admit(&chain.names(), address, is_own, now)
+                    .unwrap_or_default();
+                open = open.union(&ports.clone().expiring(expires));
+                for (target, ports) in self.name_grants(address, &chain, ports, expires, now) {
+                    let known = names.entry(target).or_default();
+                    *known = known.union(&ports);
+                }
+            }
+            if self.is_itself(address) {
+                open = Ports::everything();
+                names.insert(Target::Unchecked(address), Ports::everything());
+            }
+            grants.insert(address, open);
         }
-        let is_own = host.addresses.lock().contains(address);
-        self.chains_behind(address).fold(Ports::default(), |all, (chain, expires)| {
-            let ports = self.policies.enforced.admit(&chain.names(), address, is_own, now);
-            all.union(&ports.unwrap_or_default().expiring(expires))
-        })
+        (grants, names)
+    }
+
+    /// A name does not expire by itself: its address does, and renewing that is enough.
+    fn name_grants(
+        &self,
+        address: IpAddr,
+        chain: &Chain,
+        ports: Ports,
+        expires: Moment,
+        now: Moment,
+    ) -> impl Iterator<Item = (Target, Ports)> + use<> {
+        let unchecked = self.policies.enforced.unchecked(chain.origin(), address, &ports, now);
+        [
+            (Target::Unchecked(address), unchecked.expiring(expires)),
+            (Target::Name(address, chain.origin().clone()), ports),
+        ]
+        .into_iter()
+        .filter(|(_, ports)| !ports.is_empty())
     }
 }

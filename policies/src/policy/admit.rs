@@ -30,6 +30,26 @@ impl Policy {
         }
     }
 
+    /// Those of the ports that `name` opened on `address` on which no server name is checked.
+    pub fn unchecked(
+        &self,
+        name: &DomainName,
+        address: IpAddr,
+        opened: &Ports,
+        now: Moment,
+    ) -> Ports {
+        let opted_out = |policy: &Self| {
+            let mut matches = policy.index.name(name, now);
+            matches.allow.retain(|(rule, _)| rule.is_unchecked());
+            matches.allowed()
+        };
+        let ours = opted_out(self).within(opened);
+        // It would reach the other sites at that address, which the ceiling may not allow.
+        self.ceiling.iter().fold(ours, |ours, ceiling| {
+            ours.within(&opted_out(ceiling).union(&ceiling.index.address(address, now).open()))
+        })
+    }
+
     fn admit_alone(
         &self,
         chain: &[DomainName],

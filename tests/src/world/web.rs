@@ -22,6 +22,7 @@ use crate::wait::eventually;
 
 /// The folder served at `/files/`.
 pub const FILES: &str = "/var/lib/www";
+const OPENING_SIZE: usize = 64 << 10;
 const DOWNLOAD_SIZE: usize = 4 << 20;
 
 /// The server and its record.
@@ -31,6 +32,8 @@ pub struct Web(Arc<State>);
 #[derive(Default)]
 struct State {
     connections: Mutex<Vec<SocketAddr>>,
+    /// The start of what each connection has sent.
+    openings: Mutex<Vec<Vec<u8>>>,
     halfway: AtomicBool,
     resumed: OnceLock<()>,
 }
@@ -56,6 +59,12 @@ impl Web {
         self.0.connections.lock().unwrap().clone()
     }
 
+    /// Whether these bytes have come near the start of any connection, outside encryption.
+    pub fn received(&self, bytes: &[u8]) -> bool {
+        let openings = self.0.openings.lock().unwrap();
+        openings.iter().any(|opening| opening.windows(bytes.len()).any(|window| window == bytes))
+    }
+
     /// Has `shell` download over HTTPS from `name`, runs `interruption` when half has been sent,
     /// and asserts that every byte arrives. Works once in a lab.
     #[track_caller]
@@ -79,6 +88,12 @@ impl State {
         let local = stream.local_addr()?;
         let address = local.ip().to_canonical();
         self.connections.lock().unwrap().push(SocketAddr::new(address, local.port()));
+        let index = {
+            let mut openings = self.openings.lock().unwrap();
+            openings.push(Vec::new());
+            openings.len() - 1
+        };
+        let stream = Recorded { stream, state: self, index };
         let Some(settings) = tls else { return self.answer(stream, address) };
         let session = ServerConnection::new(settings).map_err(io::Error::other)?;
         let mut stream = StreamOwned::new(session, stream);
@@ -113,6 +128,34 @@ impl State {
         self.halfway.store(true, Ordering::SeqCst);
         self.resumed.wait();
         stream.write_all(&half)
+    }
+}
+
+/// A connection that adds what it reads to the record.
+struct Recorded<'a> {
+    stream: TcpStream,
+    state: &'a State,
+    index: usize,
+}
+
+impl Read for Recorded<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.stream.read(buffer)?;
+        let opening = &mut self.state.openings.lock().unwrap()[self.index];
+        if opening.len() < OPENING_SIZE {
+            opening.extend(&buffer[..length]);
+        }
+        Ok(length)
+    }
+}
+
+impl Write for Recorded<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
     }
 }
 

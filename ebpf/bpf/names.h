@@ -1,0 +1,178 @@
+/*
+ * One address can serve many sites. A connection that only a name rule allows
+ * must ask the server for a name that is allowed, and that resolved to it.
+ */
+#pragma once
+
+#include "judge.h"
+#include "reader.h"
+
+#define HTTP_PORT 80
+#define HTTPS_PORT 443
+#define SKBFL_SHARED_FRAG 2
+
+/* Whole names, each with the ports that it opens on an address. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1 << 29);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+	__type(key, struct name_prefix);
+	__type(value, struct grant);
+} names SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+	__type(key, int);
+	__type(value, struct reader);
+} readers SEC(".maps");
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct sk_buff {
+	unsigned int end;
+	unsigned char *head;
+};
+struct skb_shared_info {
+	__u8 flags;
+};
+#pragma clang attribute pop
+
+/* The verdict on a TCP connection whose server name has not been checked and will not be. */
+static __always_inline __u32 judge_unnamed(const struct stamp *stamp, const struct endpoint *to,
+					   enum flow_age age)
+{
+	__u32 listed, unchecked;
+
+	if (is_loopback(&to->address))
+		return judge(stamp, to, age);
+	listed = find_grant(stamp->sandbox, GRANT_LISTED, to, age);
+	if (listed == FOREVER)
+		return listed;
+	unchecked = find_grant(stamp->sandbox, GRANT_UNCHECKED, to, age);
+	return listed > unchecked ? listed : unchecked;
+}
+
+static __always_inline bool start_reading(void *sk, struct stamp *stamp, const struct endpoint *to)
+{
+	struct reader *r = bpf_sk_storage_get(&readers, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+
+	if (!r)
+		return false;
+	/* The socket may have had another connection. */
+	__builtin_memset(r, 0, sizeof(*r));
+	r->prefix.bits = 8 * sizeof(r->prefix.key);
+	__builtin_memcpy(r->prefix.key.sandbox, &stamp->sandbox, sizeof(stamp->sandbox));
+	r->prefix.key.address = to->address;
+	r->part = to->port == HTTP_PORT ? METHOD : to->port == HTTPS_PORT ? HELLO_TYPE : MAYBE_TLS;
+	stamp->flags |= STAMP_BY_NAME | STAMP_READING;
+	return true;
+}
+
+static __always_inline __u32 judge_name(const struct reader *r, const struct endpoint *to)
+{
+	return find_span(bpf_map_lookup_elem(&names, &r->prefix), to->port, OPEN_FLOW);
+}
+
+/* The verdict on an open connection, after a change of policy or a deadline. */
+static __always_inline __u32 judge_open(struct bpf_sock *sk, const struct stamp *stamp,
+					const struct endpoint *to)
+{
+	__u32 deadline = judge_unnamed(stamp, to, OPEN_FLOW);
+	struct reader *r;
+
+	if (deadline != DENIED || !(stamp->flags & STAMP_BY_NAME))
+		return deadline;
+	r = bpf_sk_storage_get(&readers, sk, NULL, 0);
+	if (r && r->has_name)
+		return judge_name(r, to);
+	return find_grant(stamp->sandbox, GRANT_LEARNED, to, OPEN_FLOW);
+}
+
+/*
+ * Whether the sender still has the packet's pages, as after splice or a
+ * zero-copy send, and so could change a name that has been read. The context
+ * is the kernel's sk_buff; stored and loaded again, it is an ordinary number.
+ */
+static __always_inline bool can_change(struct __sk_buff *context, struct reader *r)
+{
+	volatile __u64 *scratch = &r->scratch;
+	struct skb_shared_info *shared;
+	struct sk_buff *skb;
+
+	*scratch = (__u64)context;
+	skb = (void *)*scratch;
+	*scratch = 0;
+	shared = (void *)(BPF_CORE_READ(skb, head) + BPF_CORE_READ(skb, end));
+	return BPF_CORE_READ(shared, flags) & SKBFL_SHARED_FRAG;
+}
+
+struct reading {
+	struct __sk_buff *skb;
+	struct reader *reader;
+	__u32 length;
+	/* The offset in the packet of the byte with sequence number 0, in wrapping arithmetic. */
+	__u32 origin;
+};
+
+/* The position is kept in the map, where the verifier does not follow it from round to round. */
+static long read_step(__u32 round __attribute__((unused)), struct reading *reading)
+{
+	struct reader *r = reading->reader;
+	__u32 offset = reading->origin + r->next;
+	__u8 byte;
+
+	if (offset >= reading->length || r->part >= FINISHED)
+		return 1;
+	if (bpf_skb_load_bytes(reading->skb, offset, &byte, sizeof(byte)))
+		return 1;
+	r->next += read_next(r, byte, reading->length - offset);
+	return 0;
+}
+
+/* A TCP segment: where its data begins in the packet, and that byte's sequence number. */
+struct segment {
+	__u32 offset;
+	__u32 sequence;
+	bool syn;
+	/* Its bytes cannot be read, or the server would not take them in order. */
+	bool opaque;
+};
+
+enum name_verdict { NAME_PASSES, NAME_EARLY, NAME_DENIED };
+
+/* Reads what is new in a segment. What is sent again was read the first time. */
+static __always_inline enum name_verdict read_segment(struct __sk_buff *skb, struct reader *r,
+						      struct stamp *stamp,
+						      const struct segment *segment)
+{
+	struct reading reading = { skb, r, skb->len, segment->offset - segment->sequence };
+	struct peer *peer = &stamp->peers[0];
+
+	if (segment->syn && !(stamp->flags & STAMP_SEQUENCED)) {
+		stamp->flags |= STAMP_SEQUENCED;
+		r->next = segment->sequence;
+	}
+	if (segment->opaque && !segment->syn)
+		r->part = UNREADABLE;
+	else if (segment->offset >= reading.length)
+		return NAME_PASSES;
+	else if ((__s32)(segment->sequence - r->next) > 0)
+		return NAME_EARLY;
+	else if (segment->opaque || can_change(skb, r))
+		r->part = UNREADABLE;
+	else
+		bpf_loop(reading.length, read_step, &reading, 0);
+
+	if (r->part < FINISHED && reading.origin + r->next < reading.length)
+		r->part = UNREADABLE;
+	if (r->part == UNREADABLE)
+		return NAME_DENIED;
+	/* At once, since some proxies route by the name before the rest has come. */
+	if (r->has_name && (peer->deadline = judge_name(r, &peer->to)) == DENIED)
+		return NAME_DENIED;
+	if (r->part >= FINISHED)
+		stamp->flags &= ~STAMP_READING;
+	return NAME_PASSES;
+}
