@@ -23,6 +23,8 @@ const ENGINES: [(&str, &str); 2] = [
     ("/run/docker.sock", "/run/docker.pid"),
     ("/run/podman/podman.sock", "/run/podman/podman.sock"),
 ];
+/// The networks that an engine has from the start.
+const WITHOUT_RESOLVER: [&str; 4] = ["bridge", "host", "none", "podman"];
 const RETRY: Duration = Duration::from_millis(500);
 const TIMEOUT_SECONDS: u64 = 120;
 
@@ -83,6 +85,8 @@ async fn reconcile(daemon: &Arc<Daemon>, engine: &Docker, id: &str) -> Result<()
     let policy = container.config.and_then(|config| config.labels?.remove(POLICY_LABEL));
     let process = container.state.and_then(|state| Process::find(state.pid?.try_into().ok()?).ok());
     let (Some(policy), Some(process)) = (policy, process) else { return Ok(()) };
+    let networks = container.network_settings.and_then(|it| it.networks).unwrap_or_default();
+    let has_resolver = networks.keys().any(|name| !WITHOUT_RESOLVER.contains(&name.as_str()));
     let adoption = Adoption {
         container: id.into(),
         name: container.name,
@@ -91,7 +95,7 @@ async fn reconcile(daemon: &Arc<Daemon>, engine: &Docker, id: &str) -> Result<()
         root: None,
         capabilities: None,
     };
-    if let Err(error) = sandbox::adopt(daemon, adoption, Arrival::Ungated).await
+    if let Err(error) = sandbox::adopt(daemon, adoption, Arrival::Ungated { has_resolver }).await
         && process.is_alive()
     {
         let (host, id) = (daemon.host.clone(), id.to_owned());

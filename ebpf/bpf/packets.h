@@ -164,9 +164,9 @@ static __always_inline int send_tcp(struct __sk_buff *skb, struct bpf_sock *sk,
 		if (listener != THE_HOSTS && !is_loopback(&to.address))
 			goto deny;
 	}
-	/* It was accepted, or leads to the sandbox's own listener. */
+	/* It was accepted, leads to the sandbox's own listener, or is older than the hooks and must end. */
 	if (!known && !syn)
-		return local;
+		return local || is_reset(skb, packet);
 	if (known && stamp->flags & STAMP_BLOCKED)
 		return is_reset(skb, packet);
 	if (!known || !still_allowed(peer, sandbox)) {

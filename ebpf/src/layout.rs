@@ -66,6 +66,8 @@ shared! {
 
     /// [`Stamp::flags`]: one of the daemon's DNS sockets.
     const STAMP_RESOLVER: u32 = 1;
+    /// [`Stamp::flags`]: it may have a destination that the hooks have not judged.
+    const STAMP_UNJUDGED: u32 = 1 << 3;
 
     /// [`Event::kind`]: a TCP connect was denied.
     const EVENT_CONNECT: u8 = 0;

@@ -49,6 +49,15 @@ impl Cgroup {
         deepest_first(&self.directory).iter().filter_map(|dir| id_of(dir).ok()).collect()
     }
 
+    /// The processes in it and below it.
+    pub fn processes(&self) -> Vec<Process> {
+        let lists = deepest_first(&self.directory).into_iter();
+        let lists: String =
+            lists.filter_map(|dir| fs::read_to_string(dir.join("cgroup.procs")).ok()).collect();
+        let found = lists.lines().filter_map(|pid| Process::find(pid.parse().ok()?).ok());
+        found.filter(|&process| self.contains(process)).collect()
+    }
+
     pub fn is_populated(&self) -> bool {
         let events = fs::read_to_string(self.directory.join("cgroup.events"));
         id_of(&self.directory).is_ok_and(|id| id == self.id)

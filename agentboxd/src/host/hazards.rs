@@ -50,6 +50,15 @@ pub fn of(process: Process, root: &str, capabilities: Option<&[String]>) -> Vec<
     flags
 }
 
+/// Whether the container's `/etc/hosts` is one that its engine writes afresh at each start, and
+/// not a file of its image or a mount of the user's, which outlast a restart.
+pub fn has_fresh_hosts(process: Process, root: &str, container: &str) -> bool {
+    let mounts = fs::read(format!("/proc/{}/mountinfo", process.pid)).unwrap_or_default();
+    let (mounts, hosts) = (String::from_utf8_lossy(&mounts), format!("{root}/etc/hosts"));
+    let topmost = parse(&mounts).rfind(|(_, _, point)| point.as_os_str() == hosts.as_str());
+    topmost.is_some_and(|(_, source, _)| source.iter().any(|folder| folder == container))
+}
+
 /// Each mount's device, the path on it that is mounted, and where.
 fn parse(
     mountinfo: &str,

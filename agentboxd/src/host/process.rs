@@ -75,6 +75,18 @@ impl Process {
         Ok(pidfd_getfd(self.pidfd()?, 2, PidfdGetfdFlags::empty())?)
     }
 
+    /// Copies of its sockets.
+    pub fn sockets(self) -> impl Iterator<Item = OwnedFd> {
+        let pidfd = self.pidfd().ok();
+        let entries =
+            fs::read_dir(format!("/proc/{}/fd", self.pid)).into_iter().flatten().flatten();
+        entries.filter_map(move |entry| {
+            fs::read_link(entry.path()).ok()?.to_str()?.strip_prefix("socket:")?;
+            let number = entry.file_name().to_str()?.parse().ok()?;
+            pidfd_getfd(pidfd.as_ref()?, number, PidfdGetfdFlags::empty()).ok()
+        })
+    }
+
     pub async fn ended(self) {
         if let Ok(pidfd) = self.pidfd().and_then(descriptors::readable)
             && pidfd.readable().await.is_ok()

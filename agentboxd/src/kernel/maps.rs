@@ -133,6 +133,14 @@ impl Maps {
         self.stamps.insert(socket, stamp, 0).context("cannot stamp the DNS socket")
     }
 
+    /// Stamps a socket that is older than the hooks as they would at its next use, unless they have.
+    pub fn stamp_earlier(&mut self, id: CgroupId, socket: &impl AsRawFd) {
+        const BPF_NOEXIST: u64 = 1;
+        let stamp = Stamp { sandbox: id.0, flags: ebpf::STAMP_UNJUDGED, ..Stamp::default() };
+        // Without a stamp it is only out of the sandbox's reach.
+        let _ = self.stamps.insert(socket, stamp, BPF_NOEXIST);
+    }
+
     /// The process in the sandbox that has just sent a query from `address`.
     pub fn asker(
         &self,

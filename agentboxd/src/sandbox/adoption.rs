@@ -5,6 +5,7 @@ use std::{net::Ipv4Addr, sync::Arc};
 use agentbox_api::{Adoption, Backend, SandboxName};
 use agentbox_policies::Mode;
 use anyhow::{Context, Result, anyhow, ensure};
+use tokio::task::spawn_blocking;
 
 use super::{
     Policies, Sandbox,
@@ -19,6 +20,7 @@ use crate::{
 
 /// Where Docker's resolver listens in a container on a network of the user's.
 const DOCKER_RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 11);
+const MAX_EARLIER_SOCKETS: usize = 65_536;
 
 pub const UNKNOWN_POLICY: &str =
     "unknown-policy: its label names no loaded policy, so everything is denied";
@@ -30,7 +32,10 @@ pub enum Arrival {
     /// It waits at a gate, and has run nothing.
     Gated,
     /// It was found running.
-    Ungated,
+    Ungated {
+        /// Whether the engine says that it is on a network with a resolver.
+        has_resolver: bool,
+    },
 }
 
 pub async fn adopt(daemon: &Arc<Daemon>, adoption: Adoption, arrival: Arrival) -> Result<()> {
@@ -63,10 +68,13 @@ pub async fn adopt(daemon: &Arc<Daemon>, adoption: Adoption, arrival: Arrival) -
     let root = adoption.root.unwrap_or_default();
     let (resolv_conf, hosts) = read_name_files(process, root.clone()).await?;
     // The workload may have written these files, in this life or an earlier one. So they are
-    // believed only where it gains nothing: no sandbox can serve DNS at the engine's addresses.
-    let hosts = if arrival == Arrival::Gated { hosts } else { Hosts::default() };
+    // believed only where it gains nothing. Once armed, it cannot serve DNS at any address.
+    let is_gated = arrival == Arrival::Gated;
+    let is_fresh = is_gated && hazards::has_fresh_hosts(process, &root, &adoption.container);
+    let hosts = if is_fresh { hosts } else { Hosts::default() };
+    let may_be_its_own = arrival == Arrival::Ungated { has_resolver: false };
     let is_engines = |server: &std::net::SocketAddr| {
-        server.ip() == DOCKER_RESOLVER
+        server.ip() == DOCKER_RESOLVER && !may_be_its_own
             || !server.ip().is_loopback() && host.addresses.lock().contains(server.ip())
     };
     let mut resolv_conf = resolv_conf;
@@ -95,7 +103,12 @@ pub async fn adopt(daemon: &Arc<Daemon>, adoption: Adoption, arrival: Arrival) -
     let armed = async {
         start(daemon, &sandbox)?;
         sandbox.arm_container(process, (resolv_conf, hosts)).await?;
-        if arrival == Arrival::Ungated { sandbox.end_earlier_connections() } else { Ok(()) }
+        if !is_gated {
+            sandbox.end_earlier_connections()?;
+            let claiming = sandbox.clone();
+            spawn_blocking(move || claiming.claim_earlier_sockets()).await?;
+        }
+        anyhow::Ok(())
     };
     if let Err(error) = armed.await {
         // This kills the container: what cannot be confined does not run.
@@ -103,10 +116,7 @@ pub async fn adopt(daemon: &Arc<Daemon>, adoption: Adoption, arrival: Arrival) -
         return Err(error);
     }
 
-    let flags = [
-        named.is_none().then_some(UNKNOWN_POLICY),
-        (arrival == Arrival::Ungated).then_some(UNGATED),
-    ];
+    let flags = [named.is_none().then_some(UNKNOWN_POLICY), (!is_gated).then_some(UNGATED)];
     flags.into_iter().flatten().for_each(|flag| sandbox.flag(flag));
     hazards::of(process, &root, adoption.capabilities.as_deref())
         .iter()
@@ -126,6 +136,14 @@ impl Sandbox {
             state.record.flags.push(flag.into());
             state.log.policy_change(format!("flagged {flag}"), None);
             state.record.save().unwrap_or_else(|error| log::warn!("{error:#}"));
+        }
+    }
+
+    /// The hooks take a listener that they never saw made for the host's.
+    fn claim_earlier_sockets(&self) {
+        let sockets = self.cgroup.processes().into_iter().flat_map(Process::sockets);
+        for socket in sockets.take(MAX_EARLIER_SOCKETS) {
+            self.host.maps.lock().stamp_earlier(self.cgroup.id, &socket);
         }
     }
 
