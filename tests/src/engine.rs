@@ -3,9 +3,13 @@
 use std::fs::{self, File};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+
+use nix::sys::signal::{Signal, kill};
 
 use crate::addresses::BRIDGE;
 use crate::host::LAB_FILES;
+use crate::process::pid_of;
 use crate::users::ROOT;
 use crate::wait::eventually;
 
@@ -36,35 +40,65 @@ pub enum Brand {
 
 /// A running engine. It ends with the lab.
 pub struct Engine {
-    socket: &'static str,
-    _process: Child,
+    /// Where it listens.
+    pub socket: &'static str,
+    brand: Brand,
+    ipv6: bool,
+    process: Mutex<Child>,
 }
 
 impl Engine {
     pub(crate) fn start(brand: Brand, ipv6: bool) -> Self {
-        let (mut command, socket) = match brand {
-            Brand::Docker => (dockerd(ipv6), "/run/docker.sock"),
-            Brand::Podman => (podman(), "/run/podman/podman.sock"),
-        };
-        let log = File::create(LOG).expect("/var/log is writable");
-        let spawned = command.stdin(Stdio::null()).stderr(log).spawn();
-        let mut process = spawned.unwrap_or_else(|error| panic!("{brand:?} is missing: {error}"));
-        eventually("the engine listens", || {
-            let running = process.try_wait().expect("the child is ours").is_none();
-            assert!(running, "{brand:?} ended:\n{}", fs::read_to_string(LOG).unwrap_or_default());
-            UnixStream::connect(socket).is_ok()
-        });
-        ROOT.sh(format!("chgrp docker {socket} && chmod 660 {socket}")).ok();
-        let engine = Self { socket, _process: process };
+        let (process, socket) = launch(brand, ipv6);
+        let engine = Self { socket, brand, ipv6, process: Mutex::new(process) };
         engine.docker(format!("import {LAB_FILES}/assets/image.tar {IMAGE}"));
         engine
+    }
+
+    /// Stops the engine and its containers, and starts it and those that always restart.
+    #[track_caller]
+    pub fn restart(&self) {
+        let mut process = self.process.lock().unwrap();
+        // Podman has no daemon to do so; these are the commands of podman-restart.service.
+        let podman = |verb| {
+            if self.brand == Brand::Podman {
+                ROOT.sh(format!("podman {verb} --all --filter restart-policy=always")).ok();
+            }
+        };
+        podman("stop");
+        kill(pid_of(&process), Signal::SIGTERM).expect("the child is not reaped yet");
+        eventually("the engine ends", || process.try_wait().expect("the child is ours").is_some());
+        *process = launch(self.brand, self.ipv6).0;
+        podman("start");
+    }
+
+    /// A `docker` command line for this engine.
+    pub fn command(&self, arguments: impl AsRef<str>) -> String {
+        format!("docker -H unix://{} {}", self.socket, arguments.as_ref())
     }
 
     /// Runs a `docker` command that must succeed, and returns its output.
     #[track_caller]
     pub fn docker(&self, arguments: impl AsRef<str>) -> String {
-        ROOT.sh(format!("docker -H unix://{} {}", self.socket, arguments.as_ref())).ok()
+        ROOT.sh(self.command(arguments)).ok()
     }
+}
+
+fn launch(brand: Brand, ipv6: bool) -> (Child, &'static str) {
+    let (mut command, socket) = match brand {
+        Brand::Docker => (dockerd(ipv6), "/run/docker.sock"),
+        Brand::Podman => (podman(), "/run/podman/podman.sock"),
+    };
+    let log = File::create(LOG).expect("/var/log is writable");
+    let spawned = command.stdin(Stdio::null()).stderr(log).spawn();
+    let mut process = spawned.unwrap_or_else(|error| panic!("{brand:?} is missing: {error}"));
+    eventually("the engine listens", || {
+        let running = process.try_wait().expect("the child is ours").is_none();
+        assert!(running, "{brand:?} ended:\n{}", fs::read_to_string(LOG).unwrap_or_default());
+        UnixStream::connect(socket).is_ok()
+    });
+    ROOT.sh(format!("chgrp docker {socket} && chmod 660 {socket}")).ok();
+    (process, socket)
 }
 
 fn dockerd(ipv6: bool) -> Command {

@@ -55,6 +55,11 @@ impl Ruleset {
         Self { pid: "1".to_owned() }
     }
 
+    /// The ruleset of a process's namespace.
+    pub fn of(pid: impl std::fmt::Display) -> Self {
+        Self { pid: pid.to_string() }
+    }
+
     /// Runs an `nft` command that must succeed, and returns its output.
     #[track_caller]
     pub fn nft(&self, arguments: &str) -> String {

@@ -8,6 +8,7 @@ use agentbox_lab::addresses::{A, B};
 use agentbox_lab::engine::Brand;
 use agentbox_lab::host::{self, Host, Plan};
 use agentbox_lab::sandbox::Backend;
+use agentbox_lab::soak;
 use agentbox_lab::users::{ALICE, ROOT};
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -19,6 +20,8 @@ enum Task {
     Demo,
     /// Run a shell command, or without one an interactive shell.
     Sh(Session),
+    /// Kill the daemon again and again under containers that keep fetching.
+    Soak(soak::Size),
     #[command(hide = true)]
     Enter(Plan),
     #[command(hide = true)]
@@ -53,6 +56,7 @@ fn main() -> Result<ExitCode> {
         }
         Task::Demo => demonstrate()?,
         Task::Sh(session) => run(&session)?,
+        Task::Soak(size) => endure(size),
     };
     Ok(code.into())
 }
@@ -69,6 +73,16 @@ fn run(session: &Session) -> Result<u8> {
     let mut shell = if session.user { ALICE } else { ROOT }.command("bash");
     shell.args(session.script.iter().flat_map(|script| ["-c", script]));
     Ok(host::exit_code(shell.status()?))
+}
+
+fn endure(size: soak::Size) -> u8 {
+    let lab = Lab::start(Backend::Container);
+    lab.daemon.start();
+    soak::run(&lab, size);
+    let (soak::Size { containers, kills }, fetches) = (size, lab.web.connections().len());
+    println!("{containers} containers, {kills} kills, {fetches} allowed fetches.");
+    println!("No denied packet arrived, and no open connection broke.");
+    0
 }
 
 fn demonstrate() -> Result<u8> {

@@ -1,6 +1,7 @@
 //! Everything beyond the lab host: servers that record what reaches them.
 
 pub mod dns;
+pub mod echo;
 pub mod packets;
 pub mod udp;
 pub mod web;

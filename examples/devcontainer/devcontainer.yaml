@@ -1,0 +1,3 @@
+# For /etc/agentbox/policies/. Add the hosts of your package registries.
+network:
+  presets: [anthropic, github, vscode]
