@@ -4,7 +4,13 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 AS_ROOT := $(CURDIR)/scripts/as-root
 SHELL_SCRIPTS = $(shell git grep -lE '^.!/(usr/bin/env |bin/)(ba)?sh' -- ':!*.md' ':!*.rs')
 
-.PHONY: build run test test-unit test-e2e test-vm bench lint lab-assets
+PREFIX ?= /usr/local
+PROFILE ?= release
+BUILT = $(TARGET)/$(patsubst dev,debug,$(PROFILE))
+INSTALLER = $(if $(DESTDIR),,$(AS_ROOT)) env PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)' packaging/install
+
+.PHONY: build run test test-unit test-e2e test-long test-vm test-cargo-install bench fuzz lint lab-assets
+.PHONY: programs install uninstall deb
 .NOTPARALLEL:
 
 build:
@@ -26,18 +32,47 @@ test-unit: build
 	cargo test --workspace --exclude agentbox-lab --locked
 
 # TESTS narrows the run: make test-e2e TESTS=walls::
+E2E = cargo test --workspace --test e2e --locked \
+	--config 'target."cfg(unix)".runner = ["$(AS_ROOT)"]' --
 test-e2e: build lab-assets
-	cargo test --workspace --test e2e --locked \
-		--config 'target."cfg(unix)".runner = ["$(AS_ROOT)"]' -- $(TESTS)
+	$(E2E) --skip ::long_ $(TESTS)
+
+# Tests that test-e2e runs small, at their full size.
+test-long: build lab-assets
+	$(E2E) --test-threads 1 ::long_
 
 test-vm: build
-	@scripts/install-packages vm
-	tests/vm/run
+	@scripts/install-packages deb vm
+	tests/vm/run $(SUITE)
+
+test-cargo-install: build lab-assets
+	tests/cargo-install
+
+programs:
+	@scripts/install-packages build
+	cargo build --workspace --locked --profile $(PROFILE)
+
+install: programs
+	$(if $(DESTDIR),,@scripts/install-packages run)
+	$(INSTALLER) add $(BUILT)
+
+uninstall:
+	$(INSTALLER) remove
+
+deb: programs
+	@scripts/install-packages deb
+	@packaging/deb $(PROFILE)
 
 bench: lab-assets
-	@scripts/install-packages build
+	@scripts/install-packages build bench
 	cargo build --workspace --locked --release
 	$(AS_ROOT) $(TARGET)/release/agentbox-bench $(ARGS)
+
+# make fuzz FUZZ_SECONDS=600 TESTS=dns
+FUZZ_SECONDS ?= 30
+fuzz:
+	@scripts/install-packages build
+	fuzz/run $(FUZZ_SECONDS) $(TESTS)
 
 lint:
 	@scripts/install-packages build lint

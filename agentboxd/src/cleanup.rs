@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     daemon,
-    host::{cgroup::Cgroups, files::or_absent},
+    host::{cgroup::Cgroups, files::or_absent, systemd::Systemd},
     kernel::{hooks, nft},
     sandbox,
 };
@@ -22,6 +22,10 @@ pub async fn run(logs: bool) -> Result<()> {
         "these sandboxes still run, and would be left open: {}; stop them first",
         living.join(", ")
     );
+    // systemd would go on listening on a socket that has no name, and hand it to the next daemon.
+    if let Some(systemd) = Systemd::connect().await? {
+        systemd.stop("agentboxd.socket").await.unwrap_or_else(|error| log::debug!("{error:#}"));
+    }
     let folders = [hooks::PINS, STATE_DIR, RUN_DIR].into_iter().chain(logs.then_some(LOG_DIR));
     let remove = |folder| {
         or_absent(fs::remove_dir_all(folder)).with_context(|| format!("cannot remove {folder}"))

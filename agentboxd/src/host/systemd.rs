@@ -56,7 +56,15 @@ impl Systemd {
     }
 
     pub async fn start_scope(&self, unit: &str, slice: &str, pid: u32) -> Result<()> {
-        self.start_transient(unit, vec![("Slice", slice.into()), ("PIDs", vec![pid].into())]).await
+        let placement = || vec![("Slice", slice.into()), ("PIDs", vec![pid].into())];
+        // By default one process's out-of-memory kill stops the whole scope. A systemd that is too
+        // old to do that refuses the property.
+        let mut tolerant = placement();
+        tolerant.push(("OOMPolicy", "continue".into()));
+        match self.start_transient(unit, tolerant).await {
+            Err(_) => self.start_transient(unit, placement()).await,
+            started => started,
+        }
     }
 
     async fn start_transient(&self, unit: &str, mut properties: Vec<Property<'_>>) -> Result<()> {

@@ -3,20 +3,25 @@
 SLICE=/sys/fs/cgroup/agentbox.slice
 LINKS=/sys/fs/bpf/agentbox/links
 
-# Also undoes what an earlier test did to the daemon.
-start_daemon() {
-    systemctl start agentboxd
-    signal_daemon CONT
-    eventually daemon_has_settled
-    systemctl --quiet is-active agentboxd
-}
-
-daemon_has_settled() {
-    agentboxctl status || ! systemctl is-active agentboxd
+daemon_property() {
+    systemctl show --value --property "$1" agentboxd
 }
 
 signal_daemon() {
-    systemctl kill --signal "$1" agentboxd
+    kill "-$1" "$(daemon_property MainPID)"
+}
+
+# Until the test ends, or resume_daemon.
+pause_daemon() {
+    systemctl service-watchdogs no
+    trap resume_daemon EXIT
+    signal_daemon STOP
+}
+
+resume_daemon() {
+    signal_daemon CONT
+    trap - EXIT
+    systemctl service-watchdogs yes
 }
 
 attached_hooks() {

@@ -2,7 +2,7 @@
 # Both kinds of range go into nftables interval sets, whose code differs much between kernels.
 
 test_an_address_range_opens_up_to_its_edge() {
-    start_sandbox native --allow 192.0.2.64/28 --allow 2001:db8::1:0/112
+    use_sandbox native
     cannot_connect 192.0.2.80
     cannot_connect '"[2001:db8::20]"'
     can_fetch 192.0.2.65
@@ -12,7 +12,7 @@ test_an_address_range_opens_up_to_its_edge() {
 }
 
 test_a_port_range_opens_up_to_its_edges() {
-    start_sandbox native --allow api.test:8000-8100
+    use_sandbox native
     cannot_connect api.test:7999
     cannot_connect api.test:8101
     can_fetch -4 api.test:8000

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 
 test_an_open_connection_is_reset() {
-    start_sandbox native --allow api.test:7
+    use_sandbox native
     inside dig +short api.test
     inside 'bash -c "exec 3<>/dev/tcp/192.0.2.10/7; echo ping >&3; cat <&3" >echoed 2>error &'
     eventually grep -q ping echoed

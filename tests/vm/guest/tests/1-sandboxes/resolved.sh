@@ -5,7 +5,7 @@ VARLINK=/run/systemd/resolve/io.systemd.Resolve
 
 test_a_sandbox_gets_the_hosts_answers() {
     matches "$(</etc/resolv.conf)" '^nameserver 127\.0\.0\.53$'
-    start_sandbox native --allow api.test
+    use_sandbox native
     same "$(inside dig +short api.test)" 192.0.2.10
     same "$(inside dig +short +tcp api.test AAAA)" 2001:db8::10
 
@@ -18,7 +18,7 @@ test_a_sandbox_gets_the_hosts_answers() {
 test_its_sockets_are_out_of_reach() {
     matches "$(</etc/nsswitch.conf)" '^hosts:.* resolve '
     as_user socat -u /dev/null "UNIX-CONNECT:$VARLINK"
-    start_sandbox native --allow api.test
+    use_sandbox native
 
     exits 1 inside socat -u /dev/null "UNIX-CONNECT:$VARLINK"
     exits 1 inside resolvectl query other.test

@@ -13,7 +13,8 @@ is_told() {
 }
 
 only_the_listed_name_is_reached() {
-    start_sandbox "$1" --allow api.test
+    use_sandbox "$1"
+    resolvectl flush-caches
 
     is_told other.test 6 'other\.test'
     is_told 192.0.2.20 7 '192\.0\.2\.20:80'
@@ -35,7 +36,7 @@ test_container_reaches_only_the_listed_name() {
 }
 
 test_ipv6_is_judged_alike() {
-    start_sandbox native --allow api.test
+    use_sandbox native
     is_told '[2001:db8::20]' 7 '\[2001:db8::20\]:80'
     can_fetch -6 api.test
     servers_saw '[2001:db8::10]:80'

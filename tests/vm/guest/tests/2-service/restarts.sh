@@ -1,0 +1,86 @@
+# shellcheck shell=bash
+
+policy_holds() {
+    local backend
+    for backend in native container; do
+        use_sandbox $backend
+        forget_traffic
+        cannot_connect "$DENIED"
+        can_fetch -4 "$1"
+        servers_saw 192.0.2.10:80
+    done
+}
+
+has_more_lines() {
+    (($(wc -l <"$1") > $2))
+}
+
+# Runs a command while both sandboxes look a name up, each time with one try, and dial.
+under_traffic() {
+    local backend file pid
+    clear_denied_packets
+    for backend in container native; do
+        use_sandbox $backend
+        rm -f stop lookups
+        # shellcheck disable=SC2016 # For the sandbox's shell.
+        inside 'export RES_OPTIONS="attempts:1 timeout:30"; for _ in $(seq 999); do [ ! -e stop ] || break;' \
+            'getent ahostsv4 api.test >/dev/null; echo $?; sleep 0.2; done >lookups &'
+    done
+    [[ -p pause ]] || as_user mkfifo pause
+    inside "bash -c 'exec 3<>pause; for _ in {1..9999}; do [ ! -e stop ] || break;" \
+        "true <>/dev/tcp/$DENIED/80; echo \$?; read -t 0.02 -u 3; done' >dials 2>/dev/null &"
+    local files=(/home/alice/{native/dials,{native,container}/lookups})
+    for file in "${files[@]}"; do
+        eventually has_more_lines "$file" 0
+    done
+
+    pid=$(daemon_property MainPID)
+    "$@"
+    lacks "$(daemon_property MainPID)" "^($pid|0)\$"
+
+    for file in "${files[@]}"; do
+        eventually has_more_lines "$file" "$(wc -l <"$file")"
+    done
+    touch /home/alice/{native,container}/stop
+    same "$(sort -u /home/alice/{native,container}/lookups)" 0
+    same "$(sort -u dials)" 1
+    same "$(denied_packets)" 0
+}
+
+test_a_restart_fails_no_lookup() {
+    under_traffic systemctl restart agentboxd
+}
+
+test_an_upgrade_lets_no_packet_through_and_replaces_the_hooks() {
+    local before
+    before=$(attached_hooks | awk 'NR > 1 { print $1 }')
+    under_traffic dpkg --install "$PAYLOAD/next.deb"
+    matches "$(dpkg-query --show agentbox)" '\+next$'
+    same "$(readlink "/proc/$(daemon_property MainPID)/exe")" /usr/bin/agentboxd
+    same "$(attached_hooks | awk 'NR > 1 { print $1 }' | grep -cvxF "$before")" "$(wc -l <<<"$before")"
+}
+
+test_sandboxes_outlive_a_crash_and_leave_nothing() {
+    local backend unit
+    policy_holds api.test
+    for backend in native container; do
+        use_sandbox $backend
+        unit=agentbox-$SANDBOX.slice
+        same "$(systemctl show --value -p ControlGroup "$unit")" "/agentbox.slice/$unit"
+    done
+
+    signal_daemon KILL
+    policy_holds 192.0.2.10
+    # Only the unit's own restart can answer this: nothing has called the socket.
+    eventually can_fetch api.test
+    same "$(daemon_property NRestarts)" 1
+    matches "$(daemon_property WatchdogTimestampMonotonic)" '^[1-9]'
+
+    matches "$(leftovers)" '192\.0\.2\.10'
+    for backend in native container; do
+        ctl stop --grace 1s $backend
+        rm -r "/home/alice/$backend"
+    done
+    cd /
+    eventually prints_nothing leftovers
+}
