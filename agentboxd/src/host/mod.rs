@@ -1,7 +1,6 @@
 //! What the daemon needs of the machine, apart from the two walls.
 
 pub mod addresses;
-pub mod capabilities;
 pub mod cgroup;
 pub mod descriptors;
 pub mod files;
