@@ -53,6 +53,13 @@ fn check_tells_bad_input_from_a_denial() {
 }
 
 #[test]
+fn validate_alone_warns_of_a_rule_that_opens_a_channel() {
+    expect(0, &[("validate -c policy.yaml", "warning: *.a.test lets data out")]);
+    let (_, checked) = agentboxctl("check --policy policy.yaml www.a.test");
+    assert!(!checked.contains("warning"), "{checked}");
+}
+
+#[test]
 fn run_fails_with_a_status_that_is_not_the_workloads() {
     let cases = [
         ("run", "COMMAND"),

@@ -60,6 +60,7 @@ impl Daemon {
 pub async fn run(options: Options) -> Result<()> {
     let service = Service::inherit()?;
     let _lock = lock()?;
+    crate::host::capabilities::drop_unneeded()?;
     // Each sandbox takes half a dozen descriptors.
     let files = process::getrlimit(Resource::Nofile);
     process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;

@@ -1,6 +1,8 @@
 /* The hooks on system calls. They run as the caller, so they know who it is and choose its errno. */
 #pragma once
 
+#include <linux/in6.h>
+
 #include "names.h"
 
 #define DNS_PORT 53
@@ -35,6 +37,34 @@ int sock_create(struct bpf_sock *sk)
 		return 1;
 	identify(&stamp->user);
 	report(stamp, EVENT_SOCKET, &nowhere, true);
+	return fail(EPERM);
+}
+
+static __always_inline bool joins_group(int level, int option)
+{
+	bool either = option == MCAST_JOIN_GROUP || option == MCAST_JOIN_SOURCE_GROUP;
+
+	if (level == IPPROTO_IP)
+		return either || option == IP_ADD_MEMBERSHIP || option == IP_ADD_SOURCE_MEMBERSHIP;
+	return level == IPPROTO_IPV6 && (either || option == IPV6_ADD_MEMBERSHIP);
+}
+
+/* The kernel announces a group's address to the network, in a packet that neither wall sees. */
+SEC("cgroup/setsockopt")
+int set_option(struct bpf_sockopt *ctx)
+{
+	struct endpoint nowhere = {};
+	struct stamp *stamp;
+
+	/* Has the kernel use the caller's value, of which this hook gets a page at most. */
+	ctx->optlen = 0;
+	if (!joins_group(ctx->level, ctx->optname))
+		return 1;
+	stamp = bpf_sk_storage_get(&stamps, ctx->sk, NULL, 0);
+	if (stamp) {
+		identify(&stamp->user);
+		report(stamp, EVENT_SOCKET, &nowhere, true);
+	}
 	return fail(EPERM);
 }
 

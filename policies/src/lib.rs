@@ -17,6 +17,7 @@
 //! ```
 
 mod address;
+mod channel;
 mod destination;
 mod file;
 mod moment;

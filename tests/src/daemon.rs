@@ -62,7 +62,8 @@ impl Daemon {
         })
     }
 
-    fn pid(&self) -> nix::unistd::Pid {
+    /// The process.
+    pub fn pid(&self) -> nix::unistd::Pid {
         pid_of(self.0.lock().unwrap().as_ref().expect("the daemon was started"))
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 
 use super::{AGENTFILE, HostCheck, Source};
-use crate::{policy_flags, presets};
+use crate::{policy_flags, presets, terminal::say};
 
 const SCHEMA: &str = include_str!("../../agentfile.schema.json");
 
@@ -31,5 +31,8 @@ pub fn main(args: Args) -> Result<()> {
     let sources = sources.collect::<Result<Vec<_>>>()?;
     let settings = super::merge(&sources, None, &presets::known()?, HostCheck::All)?;
     settings.network.allow.iter().for_each(policy_flags::warn);
+    for rule in &settings.network.allow {
+        rule.channels().for_each(|channel| say(format_args!("warning: {rule} {channel}")));
+    }
     Ok(writeln!(io::stdout(), "{} is valid", args.config.display())?)
 }

@@ -4,6 +4,8 @@ mod cursor;
 mod filter;
 mod merge;
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
 pub mod samples;
 pub mod show;
 mod tally;

@@ -1,5 +1,8 @@
 //! The control socket: peer-to-peer D-Bus, so that no bus is needed.
 
+mod metered;
+mod quota;
+
 use std::{
     fs::{self, Permissions},
     os::unix::{
@@ -19,6 +22,7 @@ use tokio::{
 };
 use zbus::{Guid, connection::Builder};
 
+use self::quota::{Quota, Quotas};
 use super::{
     Caller, caller,
     interface::{Interface, Peer},
@@ -29,6 +33,8 @@ use crate::{daemon::Daemon, host::files};
 const PATIENCE: Duration = Duration::from_secs(5);
 /// The `FileDescriptorName` in `agentboxd.socket`.
 const ACTIVATED: &str = "control";
+const TOO_MANY: &str =
+    "you have too many connections to agentboxd: end some of your agentboxctl processes";
 
 /// Takes callers until it is dropped.
 pub struct Socket {
@@ -72,26 +78,37 @@ fn listen() -> Result<net::UnixListener> {
 }
 
 async fn accept(daemon: Arc<Daemon>, listener: UnixListener) {
+    let mut quotas = Quotas::default();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let daemon = daemon.clone();
+        let Ok(peer) = stream.peer_cred() else { continue };
+        let (daemon, quota) =
+            (daemon.clone(), quotas.of(peer.uid(), daemon.host.options.max_sandboxes));
         tokio::spawn(async {
-            converse(daemon, stream)
+            converse(daemon, stream, quota)
                 .await
                 .unwrap_or_else(|error| log::debug!("a caller was dropped: {error:#}"));
         });
+        // It is served or dropped before the next is taken, so that none wait uncounted.
+        tokio::task::yield_now().await;
     }
 }
 
-async fn converse(daemon: Arc<Daemon>, stream: UnixStream) -> Result<()> {
+async fn converse(daemon: Arc<Daemon>, stream: UnixStream, quota: Quota) -> Result<()> {
     let credentials = stream.peer_cred()?;
     let caller = Caller::new(&daemon, credentials.uid(), credentials.pid().unwrap_or(0) as u32);
+    let (caller, slot) = match caller.map(|caller| (caller, quota.connection())) {
+        Ok((caller, Some(slot))) => (Ok(caller), Some(slot)),
+        Ok((_, None)) => (Err(TOO_MANY.into()), quota.turned_away()),
+        Err(refusal) => (Err(refusal), quota.turned_away()),
+    };
+    let socket = metered::split(stream, slot.context(TOO_MANY)?, quota.bytes);
     let is_refused = caller.is_err();
     let interface = Interface { daemon, peer: Peer::Socket(caller) };
-    let builder = Builder::unix_stream(stream.into_std()?).server(Guid::generate()).p2p();
+    let builder = Builder::socket(socket).server(Guid::generate()).p2p();
     let connection = timeout(PATIENCE, builder.serve_at(OBJECT_PATH, interface).build()).await??;
     if is_refused {
         let _ = timeout(PATIENCE, connection.closed()).await;

@@ -105,8 +105,9 @@ pub fn line(denial: &Denial, sandbox: &SandboxName) -> Option<String> {
             allow(&format!("{what}/unchecked"))
         ),
         Reason::SocketType => format!(
-            "a raw or ICMP socket, as ping uses, {POLICY}: only TCP and UDP work here. {FINAL} No \
-             rule can allow it; /run/agentbox/policy.yaml lists what can be reached."
+            "a raw or ICMP socket, as ping uses, or a multicast group {POLICY}: only TCP and UDP to \
+             one host work here. {FINAL} No rule can allow it; /run/agentbox/policy.yaml lists \
+             what can be reached."
         ),
         Reason::PacketShape => format!(
             "a packet to {address} with IP options or extension headers {POLICY}. {FINAL} No rule \

@@ -3,6 +3,8 @@
 mod answer;
 mod listen;
 mod message;
+#[cfg(test)]
+mod properties;
 mod resolve;
 mod upstream;
 

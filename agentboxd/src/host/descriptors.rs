@@ -1,10 +1,15 @@
-//! The two things that the daemon does with descriptors that Rust cannot check.
+//! What the daemon does with descriptors that Rust cannot check.
 
 #![expect(unsafe_code, reason = "a descriptor's life is a matter of protocol here")]
 
 use std::{
+    ffi::CString,
     io,
-    os::fd::{FromRawFd, OwnedFd},
+    os::{
+        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -25,4 +30,22 @@ pub fn passed() -> io::Result<Vec<(OwnedFd, String)>> {
     // SAFETY: systemd opened them for this pid, and nothing else in the daemon takes them.
     let own = |(fd, name)| (unsafe { OwnedFd::from_raw_fd(fd) }, name);
     Ok(sd_notify::listen_fds_with_names(false)?.map(own).collect())
+}
+
+/// Attaches a `setsockopt` hook and pins its link. aya 0.14 can pin every other kind.
+pub fn pin_setsockopt(hook: BorrowedFd<'_>, cgroup: BorrowedFd<'_>, pin: &Path) -> io::Result<()> {
+    const OBJ_PIN: u32 = 6;
+    const LINK_CREATE: u32 = 28;
+    const CGROUP_SETSOCKOPT: i32 = 22;
+    let bpf = |command: u32, attributes: [i32; 4]| {
+        // SAFETY: both commands only read their attributes, and take the rest of them for zero.
+        let result = unsafe { libc::syscall(libc::SYS_bpf, command, &attributes, 16) };
+        if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
+    };
+    let link = bpf(LINK_CREATE, [hook.as_raw_fd(), cgroup.as_raw_fd(), CGROUP_SETSOCKOPT, 0])?;
+    // SAFETY: the kernel has just made it.
+    let link = unsafe { OwnedFd::from_raw_fd(link) };
+    let path = CString::new(pin.as_os_str().as_bytes())?;
+    let [first, second]: [i32; 2] = bytemuck::cast(path.as_ptr().expose_provenance() as u64);
+    bpf(OBJ_PIN, [first, second, link.as_raw_fd(), 0]).map(drop)
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    os::unix::fs::MetadataExt,
+    os::{fd::AsFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -21,6 +21,7 @@ use rustix::{
 
 use crate::host::{
     cgroup::{Cgroup, CgroupId},
+    descriptors::pin_setsockopt,
     files::{make_dir, names_in, or_absent},
 };
 
@@ -125,8 +126,7 @@ fn attach_all<'a>(
         let pin = pins.join(name);
         if !(trust_pins && pin.exists()) {
             make_dir(pins, 0o700)?;
-            attach(name, program, &File::open(&cgroup.directory)?)
-                .and_then(|link| replace_pin(link, &pin))
+            replace_pin(name, program, &File::open(&cgroup.directory)?, &pin)
                 .with_context(|| format!("cannot attach the {name} hook"))?;
         }
     }
@@ -150,6 +150,7 @@ fn load_programs(object: &mut Ebpf, btf: Option<&Btf>) -> Result<()> {
             (Program::CgroupSock(program), _) => program.load(),
             (Program::CgroupSockAddr(program), _) => program.load(),
             (Program::CgroupSkb(program), _) => program.load(),
+            (Program::CgroupSockopt(program), _) => program.load(),
             (Program::SockOps(program), _) => program.load(),
             (Program::LsmCgroup(program), Some(btf)) => program.load(name, btf),
             _ => bail!("the {name} hook is of an unknown kind"),
@@ -184,9 +185,12 @@ fn attach(name: &str, program: &mut Program, cgroup: &File) -> Result<FdLink> {
 }
 
 /// The rename detaches the old link only once the new one is in force.
-fn replace_pin(link: FdLink, pin: &Path) -> Result<()> {
+fn replace_pin(name: &str, program: &mut Program, cgroup: &File, pin: &Path) -> Result<()> {
     let draft = pin.with_file_name("draft");
     or_absent(fs::remove_file(&draft))?;
-    link.pin(&draft)?;
+    match program {
+        Program::CgroupSockopt(hook) => pin_setsockopt(hook.fd()?.as_fd(), cgroup.as_fd(), &draft)?,
+        _ => drop(attach(name, program, cgroup)?.pin(&draft)?),
+    }
     Ok(fs::rename(draft, pin)?)
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use hickory_proto::op::{Edns, Message, ResponseCode};
-use hickory_proto::rr::rdata::CNAME;
+use hickory_proto::rr::rdata::{CNAME, NS};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 
 use crate::addresses::numbered;
@@ -25,6 +25,15 @@ pub enum Entry {
     Silent,
     /// Answers with a message that ends in the middle of a record.
     Garbled(IpAddr),
+    /// Answers with an address, and adds unrelated records to every section.
+    Padded {
+        /// The answer.
+        address: IpAddr,
+        /// The name that the other records are about.
+        stranger: &'static str,
+        /// The address in them.
+        at: IpAddr,
+    },
 }
 
 /// The entries. Without one, `n<number>.example.test` has its [`numbered`] address.
@@ -67,6 +76,13 @@ impl Zone {
             None => reply.metadata.response_code = ResponseCode::NXDomain,
             Some(Entry::Silent) => return None,
             Some(Entry::Garbled(address)) => reply.answers.push(record(address.into())),
+            Some(Entry::Padded { address, stranger, at }) => {
+                let stranger = Name::from_ascii(format!("{stranger}.")).expect("a valid name");
+                let unrelated = Record::from_rdata(stranger.clone(), ttl, at.into());
+                reply.answers.extend([unrelated.clone(), record(address.into())]);
+                reply.authorities.extend([unrelated.clone(), record(RData::NS(NS(stranger)))]);
+                reply.additionals.extend([unrelated, record(at.into())]);
+            }
             Some(Entry::Records(records)) => {
                 let matching = records.into_iter().filter(|data| data.record_type() == kind);
                 reply.answers.extend(matching.map(record));

@@ -1,0 +1,5 @@
+services:
+  - github
+domains:
+  - example.com
+  - "*.example.org"
