@@ -15,13 +15,18 @@ agent:
 
   # Keeps the login and the history between runs, for this project alone.
   persist_home: true
-  # Passed on if they are set. Otherwise, it asks you to log in.
-  env_passthrough: [ANTHROPIC_API_KEY, CLAUDE_CODE_OAUTH_TOKEN, ANTHROPIC_MODEL]
+  # Passed on as they are, if they are set.
+  env_passthrough: [CLAUDE_CODE_OAUTH_TOKEN, ANTHROPIC_MODEL]
   env:
     # Telemetry and updates would only be denied.
     - {name: CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC, value: "1"}
     # Without this, it refuses the flag above when run as root.
     - {name: IS_SANDBOX, value: "1"}
+
+# If ANTHROPIC_API_KEY is set, the agent gets a stand-in for it, and the key stays outside.
+# Otherwise, it asks you to log in.
+credentials:
+  - {service: anthropic, optional: true}
 
 network:
   # `agentboxctl presets` lists more, such as github, npm and pypi.

@@ -15,8 +15,16 @@ agent:
 
   # Keeps the login and the history between runs, for this project alone.
   persist_home: true
-  # Passed on if they are set. Otherwise, it asks you to log in: choose the device code.
-  env_passthrough: [OPENAI_API_KEY, CODEX_API_KEY]
+
+# If one of these keys is set, the agent gets a stand-in for it, and the key stays outside.
+# Otherwise, it asks you to log in: choose the device code.
+credentials:
+  - service: openai
+    optional: true
+    from: {env: [CODEX_API_KEY, OPENAI_API_KEY]}
+    variables: {CODEX_API_KEY: "{key}"}
+    # Codex does not read OPENAI_BASE_URL.
+    args: [--config, 'openai_base_url="{url}/v1"']
 
 network:
   # `agentboxctl presets` lists more, such as github, npm and pypi.

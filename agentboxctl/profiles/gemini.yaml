@@ -15,11 +15,16 @@ agent:
 
   # Keeps the login and the history between runs, for this project alone.
   persist_home: true
-  # Passed on if they are set. Otherwise, it asks you to log in.
-  env_passthrough: [GEMINI_API_KEY, GOOGLE_API_KEY, GOOGLE_CLOUD_PROJECT]
+  # Passed on as they are, if they are set.
+  env_passthrough: [GOOGLE_API_KEY, GOOGLE_CLOUD_PROJECT]
   env:
     # Log in by a pasted code, as there is no browser inside.
     - {name: NO_BROWSER, value: "true"}
+
+# If GEMINI_API_KEY is set, the agent gets a stand-in for it, and the key stays outside.
+# Otherwise, it asks you to log in.
+credentials:
+  - {service: gemini, optional: true}
 
 network:
   # `agentboxctl presets` lists more, such as github, npm and pypi.

@@ -1,5 +1,6 @@
 //! The command line of agentbox: starts sandboxes, relays their denials and reads the deny log.
 
+mod broker;
 mod check;
 mod cli;
 mod config;

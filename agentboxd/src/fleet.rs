@@ -8,7 +8,7 @@ use std::{
 };
 
 use agentbox_api::paths::{CONFIG_DIR, STATE_DIR};
-use agentbox_policies::{Mode, Network, Policy, Preset, Presets, Rule, Source, read_named};
+use agentbox_policies::{Mode, Moment, Network, Policy, Preset, Presets, Rule, Source, read_named};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,8 @@ pub struct Fleet {
     pub ceiling: Option<Network>,
     #[serde(skip)]
     compiled: std::sync::OnceLock<Option<Arc<Policy>>>,
+    #[serde(skip)]
+    bounds: std::sync::OnceLock<Policy>,
 }
 
 /// A copy of the last files that were good, for a daemon that starts when they are not.
@@ -93,6 +95,17 @@ impl Fleet {
     pub fn fallback() -> Self {
         let saved = fs::read(last_good()).ok().and_then(|text| serde_json::from_slice(&text).ok());
         saved.unwrap_or_else(|| Self { ceiling: Some(Network::default()), ..Self::default() })
+    }
+
+    /// The most that any sandbox may reach.
+    pub fn bounds(&self) -> &Policy {
+        self.bounds.get_or_init(|| match &self.ceiling {
+            None => Policy::anything(self.forbidden(), Mode::Enforce),
+            Some(ceiling) => {
+                let allow = ceiling.allow.iter().map(|rule| (rule.clone(), Moment::NEVER));
+                Policy::new(allow, self.forbidden(), Mode::Enforce)
+            }
+        })
     }
 
     pub fn compiled_ceiling(&self) -> Option<Arc<Policy>> {

@@ -8,7 +8,7 @@ use zbus::{
     proxy::CacheProperties,
 };
 
-use crate::{Adoption, Lease, Notice, Request, SandboxStatus, paths};
+use crate::{Adoption, BrokerRefusal, Lease, Notice, Request, SandboxStatus, paths};
 
 /// The daemon's name on a bus.
 pub const BUS_NAME: &str = "org.agentbox.Daemon1";
@@ -75,6 +75,13 @@ pub trait Daemon {
 
     /// A non-blocking TCP connection to a port on a container's loopback.
     fn dial(&self, sandbox: &str, port: u16) -> Result<OwnedFd, Error>;
+
+    /// Whether the administrator's deny rules and ceiling let the holder's broker reach `upstream`,
+    /// written `HOST:PORT`, at `address`. With an empty address, the name alone is judged.
+    fn may_reach(&self, sandbox: &str, upstream: &str, address: &str) -> Result<bool, Error>;
+
+    /// Logs a refusal by the holder's broker.
+    fn log_refusal(&self, sandbox: &str, refusal: &BrokerRefusal) -> Result<(), Error>;
 
     /// Adds an allow rule, for good if `seconds` is 0.
     fn allow(&self, sandbox: &str, rule: &str, seconds: u32) -> Result<(), Error>;

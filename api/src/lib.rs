@@ -10,7 +10,8 @@ mod types;
 pub use bus::{BUS_NAME, DaemonProxy, Error, OBJECT_PATH, connect, connect_relay};
 pub use names::{InvalidName, SandboxId, SandboxName};
 pub use types::{
-    Adoption, Backend, LearnedAddress, Lease, Notice, NoticeKind, Request, SandboxStatus,
+    Adoption, Backend, BrokerRefusal, LearnedAddress, Lease, Notice, NoticeKind, Request,
+    SandboxStatus,
 };
 
 /// The group whose members may use the daemon.

@@ -76,6 +76,8 @@ pub enum Kind {
     Packet,
     /// The server name inside a connection.
     Name,
+    /// A request to the credential broker.
+    Request,
     /// `count` denials that were enforced but of which nothing more is known.
     Lost,
     /// A change of policy.
@@ -109,6 +111,8 @@ pub struct Entry {
     pub reason: Option<Reason>,
     /// The deny rule that matched.
     pub rule: Option<String>,
+    /// For [`Kind::Request`], its method and path and why it was refused, in printable ASCII.
+    pub request: Option<String>,
     /// For [`Kind::Policy`], what changed, such as `allow example.com for 10m`.
     pub change: Option<String>,
     /// For [`Kind::Policy`], the user who changed it; `null` when a deadline passed.

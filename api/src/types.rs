@@ -46,6 +46,8 @@ pub struct Request {
     pub cpus: Option<f64>,
     /// For a native sandbox, the most processes and threads.
     pub pids: Option<u64>,
+    /// Have a listener for a credential broker handed over, as [`NoticeKind::Broker`].
+    pub broker: Option<bool>,
 }
 
 /// An armed, empty sandbox. It lasts until it is removed or the process that asked for it ends.
@@ -69,6 +71,22 @@ pub struct Lease {
     pub gate: String,
     /// Whether the daemon's BPF LSM hooks keep the sandbox from the host's abstract Unix sockets.
     pub closes_abstract_sockets: bool,
+    /// The credential broker's port on the sandbox's 127.0.0.1, if one was asked for.
+    pub broker_port: Option<u16>,
+}
+
+/// A request that a sandbox's credential broker did not pass on.
+#[derive(Clone, Debug, SerializeDict, DeserializeDict, Type)]
+#[zbus(signature = "a{sv}")]
+pub struct BrokerRefusal {
+    /// Where it would have gone, as `HOST:PORT`.
+    pub upstream: Option<String>,
+    /// Its method and path, and why it was refused. The daemon shortens and escapes this.
+    pub request: String,
+    /// Whether the administrator's bounds refused it, and not the credential's own.
+    pub is_administrators: bool,
+    /// How many earlier refusals the broker could only count.
+    pub lost: u32,
 }
 
 /// Asks the daemon to confine a container that an engine started by itself.
@@ -167,4 +185,6 @@ pub enum NoticeKind {
     /// Accept on the descriptors, which listen on the host's loopback, and join each connection
     /// to that port of the container, through [`dial`](crate::DaemonProxy::dial).
     Publish,
+    /// Accept on the descriptor, which listens on the sandbox's loopback, as its credential broker.
+    Broker,
 }

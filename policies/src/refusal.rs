@@ -47,11 +47,13 @@ pub enum Reason {
     Outage,
     /// The host's administrator allows it to no sandbox.
     Ceiling,
+    /// The credential broker refused a request. Set only by the daemon.
+    Credential,
 }
 
 impl Reason {
     /// Every reason.
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::UnlistedName,
         Self::UnlistedPort,
         Self::DenyRule,
@@ -68,6 +70,7 @@ impl Reason {
         Self::UnreadableName,
         Self::Outage,
         Self::Ceiling,
+        Self::Credential,
     ];
 
     /// The name in logs and filters, such as `unlisted-name`.
@@ -89,6 +92,7 @@ impl Reason {
             Self::UnreadableName => "unreadable-name",
             Self::Outage => "outage",
             Self::Ceiling => "ceiling",
+            Self::Credential => "credential",
         }
     }
 
@@ -112,6 +116,7 @@ impl Reason {
             Self::UnresolvedName => "the server name did not resolve to this address",
             Self::UnreadableName => "the connection did not give exactly one server name",
             Self::Ceiling => "the host's administrator allows it to no sandbox",
+            Self::Credential => "the credential may not be used for this request",
             Self::Outage => {
                 "the resolver or the firewall failed, which is an outage and not policy"
             }

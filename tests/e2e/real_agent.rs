@@ -1,34 +1,21 @@
-//! Claude Code from npm, started through its profile, with a stand-in for its API.
+//! Claude Code from npm, started through its profile, with a stand-in for its API behind the broker.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
-use std::{fs, thread};
+use std::fs;
+use std::io::{self, Write};
 
 use agentbox_lab::host::LAB_FILES;
 use agentbox_lab::prelude::*;
-use agentbox_lab::world;
+use agentbox_lab::world::api::{Api, Call, PORT, reply};
 use serde_json::{Value, json};
 
 use crate::agentfile::write;
 
 const KEY: &str = "sk-made-up";
-const PORT: u16 = 9000;
-const TOOL_CALL: &str = "echo fixed > result; curl -sS http://denied.test/";
-
-/// Each request's head and body.
-type Requests = Arc<Mutex<Vec<String>>>;
+const TOOL_CALL: &str = "echo fixed > result; env > seen; curl -sS http://denied.test/";
 
 /// Asks for one shell command, and then says that it is done.
-fn answer(mut stream: &TcpStream, requests: &Requests) -> io::Result<()> {
-    let mut reader = BufReader::new(stream);
-    let lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let head = Vec::from_iter(lines).join("\n").to_lowercase();
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let mut body = String::new();
-    reader.take(length.unwrap_or(0)).read_to_string(&mut body)?;
-    requests.lock().unwrap().push(format!("{head}\n{body}"));
-
+fn answer(call: &Call, stream: &mut dyn Write) -> io::Result<()> {
+    let body = String::from_utf8_lossy(&call.body);
     let (block, delta, reason) = if body.contains(r#""type":"tool_result""#) {
         let delta = json!({"type": "text_delta", "text": "All done."});
         (json!({"type": "text", "text": ""}), delta, "end_turn")
@@ -39,7 +26,7 @@ fn answer(mut stream: &TcpStream, requests: &Requests) -> io::Result<()> {
     };
     let usage = json!({"input_tokens": 1, "output_tokens": 1});
     let message = json!({
-        "id": format!("msg_{}", requests.lock().unwrap().len()), "type": "message",
+        "id": format!("msg_{}", body.len()), "type": "message",
         "role": "assistant", "model": "lab", "content": [], "usage": usage,
     });
     let events: [Value; 6] = [
@@ -50,24 +37,8 @@ fn answer(mut stream: &TcpStream, requests: &Requests) -> io::Result<()> {
         json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}),
         json!({"type": "message_stop"}),
     ];
-    write!(stream, "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n")?;
-    write!(stream, "Connection: close\r\n\r\n")?;
-    events.iter().try_for_each(|event| {
-        write!(stream, "event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap())
-    })
-}
-
-fn start_api() -> Requests {
-    let listener = world::enter(|| TcpListener::bind((A, PORT)).unwrap());
-    let requests = Requests::default();
-    let record = Arc::clone(&requests);
-    thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let record = Arc::clone(&record);
-            thread::spawn(move || answer(&stream, &record));
-        }
-    });
-    requests
+    let event = |it: Value| format!("event: {}\ndata: {it}\n\n", it["type"].as_str().unwrap());
+    reply(stream, "200 OK\nContent-Type: text/event-stream", events.map(event).concat())
 }
 
 /// Points the agent at the stand-in. The lab has no registry to build the profile's image from, so
@@ -75,8 +46,7 @@ fn start_api() -> Requests {
 fn defaults(lab: &Lab, programs: &str) -> String {
     let mut settings = json!({
         "native": lab.backend == Backend::Native,
-        "env": {"name": "ANTHROPIC_BASE_URL", "value": format!("http://allowed.test:{PORT}")},
-        "network": {"allow": format!("allowed.test:{PORT}")},
+        "credentials": {"service": "anthropic", "upstream": format!("https://allowed.test:{PORT}")},
     });
     if lab.backend == Backend::Container {
         lab.engine();
@@ -95,7 +65,7 @@ fn defaults(lab: &Lab, programs: &str) -> String {
 
 #[apply(on_both_backends)]
 fn claude_code_works_hears_of_a_denial_and_keeps_its_state_for_the_project(lab: &Lab) {
-    let requests = start_api();
+    let api = Api::start(answer);
     let programs = format!("{LAB_FILES}/assets/agent/bin");
     write("~/.config/agentbox/defaults.yaml", &defaults(lab, &programs));
     let shell = format!("export PATH={programs}:$PATH ANTHROPIC_API_KEY={KEY}; exec </dev/null;");
@@ -104,8 +74,12 @@ fn claude_code_works_hears_of_a_denial_and_keeps_its_state_for_the_project(lab: 
     let run = "agentboxctl run --profile lab -- 'fix the tests'";
     ALICE.sh(format!("{shell} {init} && {run}")).prints("All done.");
     assert_eq!(fs::read_to_string(ALICE.workspace().join("result")).unwrap(), "fixed\n");
-    let last = requests.lock().unwrap().last().cloned().unwrap();
-    for part in [KEY, "fix the tests", "denied.test is blocked by this sandbox's network policy"] {
+    let seen = fs::read_to_string(ALICE.workspace().join("seen")).unwrap();
+    assert!(seen.contains("ANTHROPIC_BASE_URL") && !seen.contains(KEY));
+    let last = api.calls().pop().unwrap();
+    assert_eq!(last.header("x-api-key"), KEY);
+    let last = String::from_utf8_lossy(&last.body);
+    for part in ["fix the tests", "denied.test is blocked by this sandbox's network policy"] {
         assert!(last.contains(part), "the API never heard {part:?}");
     }
     assert_eq!(lab.packets.to(B), 0);

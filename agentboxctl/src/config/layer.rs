@@ -7,7 +7,7 @@ use std::{
 
 use agentbox_policies::{Network, Node, Presets, Section};
 
-use super::{Settings, values};
+use super::{Settings, credentials, values};
 use crate::{
     container::{ImageScope, PortMapping},
     native::View,
@@ -24,6 +24,7 @@ pub const FILE: &[&str] = &[
     "mounts",
     "redact",
     "network",
+    "credentials",
     "container",
     "resources",
     "native",
@@ -87,6 +88,10 @@ impl Layer<'_> {
         let globs = globs(file.get("redact"));
         settings.redact.extend(globs.filter_map(|n| n.parse("a glob", values::workspace_glob)));
         self.network(file.get("network"), &mut settings.network);
+        if self.clears(file.get("credentials")) {
+            settings.credentials.clear();
+        }
+        credentials::apply(file.get("credentials"), self.folder, &mut settings.credentials);
         self.container(&subsection(file.get("container"), CONTAINER), settings);
         resources(&subsection(file.get("resources"), RESOURCES), settings);
         self.native(file.get("native"), settings);

@@ -1,5 +1,6 @@
 //! Agentfiles and the user's defaults: finding them, reading them, and which one wins.
 
+mod credentials;
 pub mod folders;
 pub mod init;
 mod layer;
@@ -86,7 +87,9 @@ pub fn merge(
         let is_used = Some(name) == profile;
         let check_host = is_used || check == HostCheck::All;
         let layer = Layer { is_profile: true, check_host, ..layer };
-        let mut unused = Settings::default();
+        // An entry of `credentials` may be complete only with the one that it is laid over.
+        let mut unused =
+            Settings { credentials: settings.credentials.clone(), ..Settings::default() };
         layer.apply(&layer.section(node), if is_used { &mut settings } else { &mut unused });
     }
     let names = Vec::from_iter(profiles.iter().map(|(name, ..)| printable(name).into_owned()));

@@ -6,6 +6,7 @@ use agentbox_policies::Network;
 use globset::GlobMatcher;
 
 use crate::{
+    broker::Credential,
     container, native,
     run::{Mount, Resources, Seccomp},
 };
@@ -28,6 +29,7 @@ pub struct Settings {
     pub mounts: Vec<Mount>,
     pub redact: Vec<GlobMatcher>,
     pub network: Network,
+    pub credentials: Vec<Credential>,
     pub resources: Resources,
     pub timeout: Option<Duration>,
     pub grace: Option<Duration>,

@@ -128,7 +128,8 @@ fn shipped_profiles_and_examples_are_valid() {
         assert!(name.starts_with(&settings.command[0]) && settings.persist_home == Some(true));
         assert_eq!(Network::from_yaml(text, name).unwrap(), settings.network);
     }
-    let manual = fs::read_to_string(root.join("../docs/agentfile.md")).unwrap();
+    let page = |name| fs::read_to_string(root.join("../docs").join(name)).unwrap();
+    let manual = page("agentfile.md") + &page("credentials.md");
     let blocks = manual.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
     let examples = files("../policies/examples").map(|path| fs::read_to_string(path).unwrap());
     for text in examples.chain(blocks.map(Into::into)) {
@@ -172,7 +173,10 @@ fn sample(schema: &Value, root: &Value, wrap: &dyn Fn(Value) -> Value) -> Value 
     let entry = |(key, schema): (&String, _)| {
         (key.clone(), sample(schema, root, &|value| wrap(json!({key: value}))))
     };
-    Value::Object(properties.iter().map(entry).collect())
+    let entries = Vec::from_iter(properties.iter().map(entry));
+    let most = schema["maxProperties"].as_u64().map_or(usize::MAX, |most| most as usize);
+    let excluded = &schema["not"]["required"][0];
+    entries.into_iter().filter(|(key, _)| excluded != key).take(most).collect()
 }
 
 #[test]

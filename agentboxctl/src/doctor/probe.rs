@@ -77,6 +77,7 @@ async fn prove(daemon: &Daemon) -> Result<Lease> {
 
     let folder = tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
     let request = Request {
+        broker: None,
         name: None,
         policy: format!("network:\n  allow: [\"host:{listed_port}\"]\n"),
         backend: Backend::Native,

@@ -25,6 +25,7 @@ pub fn entry(destination: &str, reason: Reason) -> Entry {
         command: Some("curl".into()),
         reason: Some(reason),
         rule: None,
+        request: None,
         change: None,
         uid: None,
         enforced: true,

@@ -38,6 +38,7 @@ fn describe(entry: &Entry) -> String {
         Kind::Connect => "connect",
         Kind::Packet => "packet",
         Kind::Name => "name",
+        Kind::Request => "request",
         Kind::Lost => return format!("lost     {} denials, enforced but not logged", entry.count),
         Kind::Policy => {
             let who = entry.uid.map_or("as its time ran out".into(), |uid| format!("by uid {uid}"));
@@ -57,6 +58,9 @@ fn describe(entry: &Entry) -> String {
     }
     if let Some(rule) = &entry.rule {
         add(format_args!(" ({rule})"));
+    }
+    if let Some(request) = &entry.request {
+        add(format_args!(" ({request})"));
     }
     if let Some(pid) = entry.pid {
         add(format_args!("  {}[{pid}]", entry.command.as_deref().unwrap_or_default()));

@@ -9,7 +9,12 @@ mod streams;
 mod supervise;
 mod view;
 
-use std::{env, io, os::fd::AsRawFd, path::PathBuf, process::Command};
+use std::{
+    env, io,
+    os::fd::AsRawFd,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use agentbox_api::{Lease, SandboxId, paths};
 use anyhow::{Context, Result, bail, ensure};
@@ -118,6 +123,16 @@ pub async fn run(
     status
 }
 
+/// Whether the workload would see this path of the host, which is free of links.
+pub fn shows(options: &Options, workload: &Workload, path: &Path) -> Result<bool> {
+    Ok(view::lay_out(options, workload, &search_path(workload))?.shows(path))
+}
+
+fn search_path(workload: &Workload) -> String {
+    let given = workload.environment.get("PATH").cloned();
+    given.or_else(|| env::var("PATH").ok()).unwrap_or(DEFAULT_PATH.into())
+}
+
 /// The sandbox, for `exec` and for bubblewrap.
 fn describe(
     options: &Options,
@@ -133,8 +148,7 @@ fn describe(
         ),
     };
     let mut environment = workload.environment.clone();
-    let search_path = (environment.entry("PATH".into()))
-        .or_insert_with(|| env::var("PATH").unwrap_or(DEFAULT_PATH.into()));
+    let search_path = environment.entry("PATH".into()).or_insert(search_path(workload));
     let layout = view::lay_out(options, workload, search_path)?;
     environment.entry("HOME".into()).or_insert_with(|| layout.home.to_string_lossy().into());
     let is_blacklist = options.view == Some(View::Blacklist);

@@ -55,6 +55,12 @@ pub fn init(holder: u32) -> Option<OwnedFd> {
     find(|status| status.parent() == Some(pid)).map(|_| pidfd)
 }
 
+/// What `read` first makes of a child of `parent`.
+pub fn of_child<T>(parent: u32, read: impl Fn(u32) -> Option<T>) -> Option<T> {
+    let is_child = |pid: &u32| Status::of(*pid).is_some_and(|it| it.parent() == Some(parent));
+    pids()?.filter(is_child).find_map(read)
+}
+
 /// The process group that a child of `parent` leads.
 pub fn group_below(parent: u32) -> Option<Pid> {
     let (pid, _) = find(|status| {
@@ -65,13 +71,15 @@ pub fn group_below(parent: u32) -> Option<Pid> {
 
 fn find(is_wanted: impl Fn(&Status) -> bool) -> Option<(u32, OwnedFd)> {
     let is_wanted = |pid| Status::of(pid).is_some_and(|status| is_wanted(&status));
-    let mut pids = fs::read_dir("/proc")
-        .ok()?
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let pid = pids.find(|&pid| is_wanted(pid))?;
+    let pid = pids()?.find(|&pid| is_wanted(pid))?;
     let pidfd = open(pid)?;
     // The pid could have been reused before it was opened.
     is_wanted(pid).then_some((pid, pidfd))
+}
+
+fn pids() -> Option<impl Iterator<Item = u32>> {
+    let entries = fs::read_dir("/proc").ok()?;
+    Some(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
 }
 
 pub fn open(pid: u32) -> Option<OwnedFd> {

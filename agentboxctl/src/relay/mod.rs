@@ -14,7 +14,10 @@ use anyhow::Context;
 use ports::Ports;
 use tokio::sync::watch;
 
-use crate::daemon::Daemon;
+use crate::{
+    broker::{Broker, Server},
+    daemon::Daemon,
+};
 
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -23,15 +26,20 @@ pub async fn main(sandbox: SandboxId) -> anyhow::Result<()> {
     let socket = io::stdin().as_fd().try_clone_to_owned()?;
     let daemon = agentbox_api::connect_relay(socket.into()).await;
     let daemon = daemon.context("stdin is not a connection to agentboxd")?;
-    serve_until_lost(&watch::Sender::new(daemon), &sandbox, &mut Ports::default()).await;
+    serve_until_lost(&watch::Sender::new(daemon), &sandbox, &mut Ports::default(), None).await;
     Ok(())
 }
 
 /// Serves the sandbox's notices until it ends, through restarts of the daemon.
-pub async fn serve(daemon: Daemon, sandbox: SandboxId) {
+pub async fn serve(daemon: Daemon, sandbox: SandboxId, broker: Option<Broker>) {
     let mut ports = Ports::default();
     let current = watch::Sender::new(daemon);
-    while !matches!(serve_until_lost(&current, &sandbox, &mut ports).await, Error::NotFound(_)) {
+    let mut broker = broker.map(|it| Server::new(it, current.subscribe(), sandbox.clone()));
+    loop {
+        let loss = serve_until_lost(&current, &sandbox, &mut ports, broker.as_mut()).await;
+        if matches!(loss, Error::NotFound(_)) {
+            return;
+        }
         current.send_replace(reconnect().await);
     }
 }
@@ -40,6 +48,7 @@ async fn serve_until_lost(
     current: &watch::Sender<Daemon>,
     sandbox: &SandboxId,
     ports: &mut Ports,
+    mut broker: Option<&mut Server>,
 ) -> Error {
     let daemon = current.borrow().clone();
     loop {
@@ -51,6 +60,11 @@ async fn serve_until_lost(
         match notice.kind {
             NoticeKind::Denial => stderr::tell(fds.next(), notice.line).await,
             NoticeKind::HostPort => ports.open_host(notice.port, fds),
+            NoticeKind::Broker => {
+                if let Some((broker, listener)) = broker.as_mut().zip(fds.next()) {
+                    broker.listen(listener, notice.port);
+                }
+            }
             NoticeKind::Publish => {
                 ports.publish(current.subscribe(), sandbox.clone(), notice.port, fds);
             }

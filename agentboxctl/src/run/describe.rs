@@ -33,6 +33,8 @@ pub fn lines(plan: &Plan) -> Vec<String> {
     }
     lines.add("command", (!workload.command.is_empty()).then(|| format!("{:?}", workload.command)));
     lines.add("variable", workload.environment.keys());
+    lines.add("variable", plan.credentials.iter().flat_map(|it| it.variables.keys()));
+    lines.add("broker", &plan.credentials);
 
     let workspace = workload.workspace.display();
     lines.add("workspace", [format!("{workspace} ({})", access(workload.workspace_writable))]);

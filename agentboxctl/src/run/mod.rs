@@ -21,7 +21,7 @@ use std::{
 
 use agentbox_api::{Error, Lease, Request};
 use agentbox_policies::Mode;
-use anyhow::Result;
+use anyhow::{Context, Result};
 pub use args::Args;
 pub use plan::Program;
 use plan::{Confinement, Plan};
@@ -29,6 +29,7 @@ use tokio::sync::Notify;
 pub use workload::{Mount, Resources, Seccomp, Workload};
 
 use crate::{
+    broker::{self, Broker},
     config::folders,
     container::{self, Engine},
     daemon::{self, Daemon},
@@ -52,7 +53,7 @@ pub async fn main(args: Args, program: Program) -> Result<u8> {
             say(format_args!("debug: {:4} ms  {step}", began.elapsed().as_millis()));
         }
     };
-    let plan = Plan::new(&args, program).await?;
+    let mut plan = Plan::new(&args, program).await?;
     let (network, workload) = (&plan.network, &plan.workload);
     proxy::warn_of_passed(network, &workload.environment);
     if args.dry_run {
@@ -62,6 +63,7 @@ pub async fn main(args: Args, program: Program) -> Result<u8> {
         describe::lines(&plan).iter().for_each(|line| debug(line));
     }
     workload.home.as_deref().map(folders::create).transpose()?;
+    let broker = Broker::new(&plan.credentials, &mut plan.workload).await?;
     let mut sentry = plan.protection.prepare()?;
 
     let request = plan.request(&args);
@@ -72,12 +74,17 @@ pub async fn main(args: Args, program: Program) -> Result<u8> {
     let (created, engine) = tokio::join!(create(&request), engine);
     let (daemon, lease) = created?;
     debug(&format!("armed {} ({}) in the cgroup {}", lease.name, lease.id, lease.cgroup));
+    if let Some(broker) = &broker {
+        let port = lease.broker_port.context("agentboxd is too old for credentials; restart it")?;
+        broker::announce(broker, port, &plan.network, &mut plan.workload, plan.args_at);
+    }
+    let (network, workload) = (&plan.network, &plan.workload);
     let _origin = plan.policy_file.as_deref().and_then(|file| Origin::record(&lease.id, file));
     if network.mode == Mode::Audit {
         say("AUDIT MODE: the policy is NOT ENFORCED. All traffic passes, and is only logged.");
     }
 
-    let relay = tokio::spawn(relay::serve(daemon.clone(), lease.id.clone()));
+    let relay = tokio::spawn(relay::serve(daemon.clone(), lease.id.clone(), broker));
     let mut window = None;
     let run = async {
         let engine = engine.transpose()?;

@@ -16,6 +16,7 @@ use super::{
     redact, workload,
 };
 use crate::{
+    broker::{self, Credential, Sight},
     config::{self, AGENTFILE, HostCheck, Settings, Source, folders, values},
     container, native, policy_flags, presets, trust,
 };
@@ -49,6 +50,10 @@ pub struct Plan {
     pub workload: Workload,
     pub deadline: Option<Deadline>,
     pub protection: Protection,
+    /// Those that have a key, or must.
+    pub credentials: Vec<Credential>,
+    /// Where the agent's arguments start in the command, if it is the agent that runs.
+    pub args_at: Option<usize>,
 }
 
 impl Plan {
@@ -111,11 +116,20 @@ impl Plan {
             options.hide.push(folders::state()?);
         }
 
+        let network = network(args, settings.network, &confinement, &mut workload).await?;
+        let sight = match &confinement {
+            Confinement::Native(options) => Sight::Native(options),
+            Confinement::Container(_) => Sight::Container,
+        };
+        let credentials = broker::select(settings.credentials, &mut workload, sight)?;
+
         let grace = args.limits.grace.or(settings.grace).unwrap_or(DEFAULT_GRACE);
         Ok(Self {
             files,
             policy_file: args.policy.policy.clone().or(agentfile),
-            network: network(args, settings.network, &confinement, &mut workload).await?,
+            network,
+            credentials,
+            args_at: Some(settings.command.len()).filter(|&at| at > 0 && program == Program::Agent),
             confinement,
             workload,
             deadline: args
@@ -141,6 +155,7 @@ impl Plan {
             memory: limits.memory,
             cpus: limits.cpus,
             pids: limits.pids,
+            broker: (!self.credentials.is_empty()).then_some(true),
         }
     }
 }

@@ -72,6 +72,19 @@ pub fn read(path: &Path) -> Result<String> {
     config::decode(content, path)
 }
 
+/// Like [`read`], for a key or a program: it is never shown, so nothing is asked either.
+pub fn read_unseen(path: &Path) -> Result<Vec<u8>> {
+    let end = resolve(path)?;
+    let content = read_file(&end).with_context(|| unreadable(path))?;
+    let item = Item { path: end, content, is_link: false };
+    ensure!(
+        Ledger::update(|ledger| ledger.admit(&item.path, &item.recorded()))?,
+        "{path:?} was made, changed or moved while a sandbox could write there, so it is not used; \
+         to see and confirm it: agentboxctl trust {path:?}"
+    );
+    Ok(item.content)
+}
+
 /// Where a path leads, provided that the links on the way are the user's.
 pub fn resolve(path: &Path) -> Result<PathBuf> {
     let route = route(path)?;

@@ -2,7 +2,9 @@
 
 use std::{os::fd::AsFd, sync::Arc};
 
-use agentbox_api::{Adoption, Backend, Error, Lease, Notice, Request, SandboxStatus};
+use agentbox_api::{
+    Adoption, Backend, BrokerRefusal, Error, Lease, Notice, Request, SandboxStatus,
+};
 use agentbox_policies::{Network, Rule};
 use tokio::task::{JoinHandle, spawn_blocking};
 use zbus::{Connection, OwnedFd, fdo::DBusProxy, message::Header, object_server::SignalEmitter};
@@ -200,6 +202,27 @@ impl Interface {
         port: u16,
     ) -> Result<OwnedFd, Error> {
         Ok(self.held(bus, &call, sandbox).await?.dial(port).await?.into())
+    }
+
+    async fn may_reach(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        sandbox: &str,
+        upstream: &str,
+        address: &str,
+    ) -> Result<bool, Error> {
+        self.held(bus, &call, sandbox).await?.may_reach(upstream, address)
+    }
+
+    async fn log_refusal(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        sandbox: &str,
+        refusal: BrokerRefusal,
+    ) -> Result<(), Error> {
+        self.held(bus, &call, sandbox).await?.log_refusal(&refusal)
     }
 
     async fn allow(

@@ -36,6 +36,9 @@ pub fn line(denial: &Denial, sandbox: &SandboxName) -> Option<String> {
     };
 
     let text = match denial.reason {
+        // The broker's answer has said it.
+        Reason::Credential => return None,
+        Reason::Ceiling if denial.kind == Kind::Request => return None,
         Reason::SearchSuffix | Reason::MalformedQuery => return None,
         Reason::UnlistedName if denial.name.as_ref().is_some_and(is_reverse) => return None,
         Reason::UnlistedName => format!("{what} {POLICY}. {FINAL} {}", allow(&name_rule)),

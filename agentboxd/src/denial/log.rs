@@ -45,7 +45,7 @@ pub struct RunLog {
 type Repeat = (
     (Kind, Reason, bool),
     (Option<DomainName>, Option<IpAddr>, Option<u16>, Option<Protocol>),
-    Option<String>,
+    (Option<String>, Option<String>),
 );
 
 struct Fold {
@@ -85,7 +85,7 @@ impl RunLog {
         let repeat = (
             (denial.kind, denial.reason, denial.enforced),
             (denial.name.clone(), denial.address, denial.port, denial.protocol),
-            denial.command(),
+            (denial.command(), denial.request.clone()),
         );
         if let (Some(fold), Some(part)) = (self.folds.get_mut(&repeat), &self.part)
             && denial.time.duration_since(fold.first) <= FOLD_WINDOW
@@ -106,6 +106,7 @@ impl RunLog {
             command: denial.command(),
             reason: Some(denial.reason),
             rule: denial.rule.as_ref().map(ToString::to_string),
+            request: denial.request.clone(),
             enforced: denial.enforced,
             ..self.entry(denial.kind, denial.time, 1)
         };
@@ -183,6 +184,7 @@ impl RunLog {
             command: None,
             reason: None,
             rule: None,
+            request: None,
             change: None,
             uid: None,
             enforced: true,

@@ -37,6 +37,8 @@ pub struct Denial {
     pub rule: Option<Rule>,
     /// For an outage, what failed.
     pub cause: Option<String>,
+    /// What the credential broker refused, and why.
+    pub request: Option<String>,
     pub enforced: bool,
 }
 
@@ -54,6 +56,7 @@ impl Denial {
             process: None,
             rule: None,
             cause: None,
+            request: None,
             enforced: true,
         }
     }

@@ -89,6 +89,11 @@ impl Relay {
         self.queue_listeners(NoticeKind::Publish, port, listeners)
     }
 
+    /// Queues the listener of the credential broker.
+    pub fn broker(&self, port: u16, listener: OwnedFd) -> Result<(), String> {
+        self.queue_listeners(NoticeKind::Broker, port, vec![listener])
+    }
+
     fn queue_listeners(
         &self,
         kind: NoticeKind,

@@ -96,12 +96,13 @@ impl Maps {
         self.grants.keys().flatten().map(|key| target_of(&key)).chain(names).collect()
     }
 
-    /// Opens exactly `ports` on `target`, or forgets it.
+    /// Opens exactly `ports` on `target`, or forgets it. One that `is_new` has nothing to remove.
     pub fn set_grant(
         &mut self,
         id: CgroupId,
         target: &Target,
         ports: Option<&Ports>,
+        is_new: bool,
     ) -> Result<()> {
         if let Target::Name(address, name) = target {
             // A name that is too long for the key, or has odd bytes, matches nothing and is refused.
@@ -120,6 +121,7 @@ impl Maps {
                 |grant: &Grant| matches!(target, Target::Listed(_)) || *grant != Grant::default();
             match grant.filter(needed) {
                 Some(grant) => self.grants.insert(&key, grant, 0),
+                None if is_new => Ok(()),
                 None => ignore(libc::ENOENT, self.grants.remove(&key)),
             }
             .context("cannot write to the BPF map of grants")?;
@@ -131,6 +133,12 @@ impl Maps {
     pub fn stamp_resolver(&mut self, id: CgroupId, socket: &impl AsRawFd) -> Result<()> {
         let stamp = Stamp { sandbox: id.0, flags: ebpf::STAMP_RESOLVER, ..Stamp::default() };
         self.stamps.insert(socket, stamp, 0).context("cannot stamp the DNS socket")
+    }
+
+    /// Makes a listener of the daemon's count as one that this sandbox opened itself.
+    pub fn stamp_own(&mut self, id: CgroupId, socket: &impl AsRawFd) -> Result<()> {
+        let stamp = Stamp { sandbox: id.0, ..Stamp::default() };
+        self.stamps.insert(socket, stamp, 0).context("cannot stamp the broker's socket")
     }
 
     /// Stamps a socket that is older than the hooks as they would at its next use, unless they have.

@@ -52,7 +52,7 @@ impl Sandbox {
         self.settle(|tally| counter.saturating_sub(std::mem::replace(&mut tally.ring, counter)));
     }
 
-    fn settle(&self, find_lost: impl FnOnce(&mut Tally) -> u64) {
+    pub(super) fn settle(&self, find_lost: impl FnOnce(&mut Tally) -> u64) {
         let mut state = self.state.lock();
         let lost = find_lost(&mut state.record.tally);
         state.record.tally.lost += lost;

@@ -128,6 +128,7 @@ impl Sandbox {
         sockets.serve(self, &mut tasks)?;
         let mut state = self.state.lock();
         state.network_tasks = tasks;
+        self.reopen_broker(&state)?;
         self.relay_host_ports(&state)
     }
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use super::{
-    Policies, Sandbox, State, gate,
+    Policies, Sandbox, State, broker, gate,
     learned::Learned,
     record::{self, Record},
     rules::Rules,
@@ -46,7 +46,9 @@ pub async fn create(
     let limits = Limit::all_in(&request).map_err(Error::Invalid)?;
     let (id, name) =
         daemon.registry.lock().reserve(caller.uid, request.name, host.options.max_sandboxes)?;
+    let has_broker = request.broker.unwrap_or(false);
     let record = Record {
+        has_broker,
         engine_resolver: request.engine_resolver.unwrap_or(false),
         ..Record::new(id.clone(), name.clone(), caller.uid, request.backend, caller.process, rules)
     };
@@ -62,13 +64,21 @@ pub async fn create(
             newer if !Arc::ptr_eq(&newer, &fleet) => Ok(sandbox.follow_fleet(&newer, None)?),
             _ => Ok(()),
         });
-        started.inspect_err(|_| dismantle(daemon, &sandbox))
+        let broker_port = started.and_then(|()| match request.backend {
+            _ if !has_broker => Ok(None),
+            Backend::Native => sandbox.open_broker(&host.namespace.netns, 0).map(Some),
+            Backend::Container => Ok(Some(broker::CONTAINER_PORT)),
+        });
+        broker_port.inspect_err(|_| dismantle(daemon, &sandbox))
     };
-    if let Err(error) = made.await {
-        log::warn!("cannot make a sandbox for user {}: {error:#}", caller.uid);
-        erase(daemon, &id).await;
-        return Err(failed(error));
-    }
+    let broker_port = match made.await {
+        Ok(broker_port) => broker_port,
+        Err(error) => {
+            log::warn!("cannot make a sandbox for user {}: {error:#}", caller.uid);
+            erase(daemon, &id).await;
+            return Err(failed(error));
+        }
+    };
     log::debug!("{name} ({id}) made for user {}", caller.uid);
     Ok(Lease {
         cgroup: cgroup::path(&id),
@@ -76,6 +86,7 @@ pub async fn create(
         runtime_dir: view::directory(&id).display().to_string(),
         gate: gate::program().display().to_string(),
         closes_abstract_sockets: host.hooks.lock().closes_abstract_sockets(),
+        broker_port,
         id,
         name,
     })

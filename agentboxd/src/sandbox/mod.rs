@@ -3,6 +3,7 @@
 mod accounts;
 mod adoption;
 mod arming;
+mod broker;
 mod explain;
 mod gate;
 mod learned;

@@ -30,6 +30,8 @@ pub struct Record {
     pub holder: Process,
     pub started: Timestamp,
     pub engine_resolver: bool,
+    #[serde(default)]
+    pub has_broker: bool,
     pub rules: Rules,
     /// Known once the container has come to the gate.
     pub container: Option<Container>,
@@ -103,6 +105,7 @@ impl Record {
             holder,
             started: crate::clock::date(Default::default()),
             engine_resolver: false,
+            has_broker: false,
             rules,
             container: None,
             adopted: None,

@@ -1,5 +1,6 @@
 //! Everything beyond the lab host: servers that record what reaches them.
 
+pub mod api;
 pub mod dns;
 pub mod echo;
 pub mod packets;

@@ -166,7 +166,7 @@ fn header(status: &str, length: usize) -> Vec<u8> {
         .into()
 }
 
-fn tls_settings() -> Arc<ServerConfig> {
+pub(super) fn tls_settings() -> Arc<ServerConfig> {
     let certificate = CertificateDer::from_pem_file(format!("{LAB_FILES}/assets/server.pem"));
     let key = PrivateKeyDer::from_pem_file(format!("{LAB_FILES}/assets/server.key"));
     #[expect(deprecated, reason = "ring builds fastest, and the lab has no secret to keep")]

@@ -54,7 +54,7 @@ pub fn refuse_planted_links(tree: &Tree) -> Result<()> {
 }
 
 /// Where the host's path can be seen inside.
-fn places(tree: &Tree, path: &Path) -> Vec<PathBuf> {
+pub fn places(tree: &Tree, path: &Path) -> Vec<PathBuf> {
     let candidates = tree.0.iter().filter_map(|entry| match &entry.kind {
         Kind::Bind { source, .. } => Some(below(&entry.target, path.strip_prefix(source).ok()?)),
         _ => None,

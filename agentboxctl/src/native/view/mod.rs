@@ -101,6 +101,13 @@ pub fn lay_out(options: &Options, workload: &Workload, search_path: &str) -> Res
     Ok(Layout { entries: tree.into_ordered(), home, chosen })
 }
 
+impl Layout {
+    /// Whether the host's path, which is free of links, can be read somewhere inside.
+    pub fn shows(self, path: &Path) -> bool {
+        !guard::places(&Tree(self.entries), path).is_empty()
+    }
+}
+
 /// The kept home, the workspace and the user's mounts.
 fn shared(workload: &Workload, home: &Path) -> Result<Vec<Entry>> {
     let bind = |source: &Path, target: PathBuf, writable| {

@@ -1,0 +1,106 @@
+//! The real key and its stand-in. Neither type can be printed.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use hyper::header::HeaderValue;
+use memchr::memmem;
+use rustix::rand::{GetRandomFlags, getrandom};
+use subtle::ConstantTimeEq;
+
+use super::Header;
+
+/// Anything shorter turns up in other text by chance.
+const MIN_SOUGHT_BYTES: usize = 8;
+/// Agents that ask once whether to use a key know it again by its last 20 characters.
+const STAND_IN_END: &str = "-agentbox-stand-in-key";
+
+pub struct Key {
+    /// For the upstream's header.
+    pub value: HeaderValue,
+    /// The key as it is, and as the header encodes it.
+    forms: Vec<Vec<u8>>,
+}
+
+impl Key {
+    pub fn new(text: &[u8], header: &Header) -> Result<Self> {
+        let text = text.trim_ascii();
+        ensure!(!text.is_empty(), "its key is empty");
+        ensure!(
+            text.iter().all(|byte| matches!(byte, b' '..=b'~')),
+            "its key is not one line of printable ASCII; its source must give the key alone"
+        );
+        let text = String::from_utf8_lossy(text);
+        let mut forms = vec![text.as_bytes().to_vec()];
+        let mut value = HeaderValue::try_from(match header {
+            Header::Template(_, template) => template.replace("{key}", &text),
+            Header::Basic(user) => {
+                let encoded = STANDARD.encode(format!("{user}:{text}"));
+                forms.push(encoded.trim_end_matches('=').into());
+                format!("Basic {encoded}")
+            }
+        })?;
+        value.set_sensitive(true);
+        Ok(Self { value, forms })
+    }
+
+    pub fn is_in(&self, text: &[u8]) -> bool {
+        self.forms.iter().any(|form| match form.len() {
+            ..MIN_SOUGHT_BYTES => text == form || self.value == text,
+            _ => memmem::find(text, form).is_some(),
+        })
+    }
+
+    /// What to look for in a body.
+    pub fn sought(&self) -> Arc<[Vec<u8>]> {
+        self.forms.iter().filter(|form| form.len() >= MIN_SOUGHT_BYTES).cloned().collect()
+    }
+}
+
+pub struct StandIn(String);
+
+impl StandIn {
+    pub fn random() -> Result<Self> {
+        let mut bytes = [0; 24];
+        ensure!(getrandom(&mut bytes, GetRandomFlags::empty())? == bytes.len(), "no randomness");
+        Ok(Self(String::from_iter(bytes.map(|byte| format!("{byte:02x}"))) + STAND_IN_END))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether a header's value holds it, as it is or in basic authentication.
+    pub fn is_in(&self, value: &[u8]) -> bool {
+        let decoded = value.strip_prefix(b"Basic ").and_then(|rest| STANDARD.decode(rest).ok());
+        let value = decoded.as_deref().unwrap_or(value);
+        // Only the public ending is searched for, so that the time taken gives nothing away.
+        let end = memmem::find(value, STAND_IN_END.as_bytes()).map(|at| at + STAND_IN_END.len());
+        let found = end.and_then(|end| value.get(end.checked_sub(self.0.len())?..end));
+        found.is_some_and(|found| found.ct_eq(self.0.as_bytes()).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stand_in_is_known_in_each_scheme_and_no_other_is() {
+        let (own, other) = (StandIn::random().unwrap(), StandIn::random().unwrap());
+        let basic = format!("Basic {}", STANDARD.encode(format!("me:{}", own.0)));
+        for value in [own.0.clone(), format!("Bearer {}", own.0), basic] {
+            assert!(own.is_in(value.as_bytes()) && !other.is_in(value.as_bytes()));
+        }
+        assert!(!own.is_in(b"") && !own.is_in(&own.0.as_bytes()[1..]));
+    }
+
+    #[test]
+    fn a_key_is_one_line_and_is_known_in_its_encoded_form() {
+        let header = Header::Basic("me".into());
+        let key = Key::new(b"made-up-key\r\n", &header).unwrap();
+        assert!(key.is_in(key.value.as_bytes()) && key.is_in(b"a made-up-key."));
+        assert!(Key::new(b"made-up\nX: y", &header).is_err() && Key::new(b"\n", &header).is_err());
+    }
+}

@@ -1,0 +1,104 @@
+//! Overwrites the key in an answer's body, for upstreams that quote it in their errors.
+
+use std::{
+    mem,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use hyper::body::{Body, Bytes, Frame, Incoming};
+use memchr::{memchr_iter, memmem};
+
+/// As long as the body that it wraps, without its trailers.
+pub struct Masked {
+    body: Option<Incoming>,
+    mask: Mask,
+}
+
+struct Mask {
+    sought: Arc<[Vec<u8>]>,
+    /// The end of the last chunk, if the next could complete it to a key.
+    held: Vec<u8>,
+}
+
+impl Masked {
+    pub fn new(body: Incoming, sought: Arc<[Vec<u8>]>) -> Self {
+        Self { body: Some(body), mask: Mask { sought, held: Vec::new() } }
+    }
+}
+
+impl Body for Masked {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        while let Some(body) = &mut self.body {
+            let data = match ready!(Pin::new(body).poll_frame(context)).transpose()? {
+                Some(frame) => self.mask.pass(&frame.into_data().unwrap_or_default()),
+                None => {
+                    self.body = None;
+                    mem::take(&mut self.mask.held)
+                }
+            };
+            if !data.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(data.into()))));
+            }
+        }
+        Poll::Ready(None)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.mask.held.is_empty() && self.body.as_ref().is_none_or(Body::is_end_stream)
+    }
+}
+
+impl Mask {
+    /// A key has no line break, so nothing of a complete event is ever held back.
+    fn pass(&mut self, chunk: &[u8]) -> Vec<u8> {
+        let mut data = mem::take(&mut self.held);
+        data.extend_from_slice(chunk);
+        for key in &*self.sought {
+            for at in Vec::from_iter(memmem::find_iter(&data, key)) {
+                data[at..at + key.len()].fill(b'*');
+            }
+        }
+        let begun = |key: &Vec<u8>| {
+            let from = data.len().saturating_sub(key.len() - 1);
+            let mut starts = memchr_iter(key[0], &data[from..]).map(|at| from + at);
+            starts.find(|&at| key.starts_with(&data[at..]))
+        };
+        if let Some(at) = self.sought.iter().filter_map(begun).min() {
+            self.held = data.split_off(at);
+        }
+        data
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mask() -> Mask {
+        Mask { sought: [b"made-up-key".to_vec()].into(), held: Vec::new() }
+    }
+
+    #[test]
+    fn the_key_is_masked_wherever_the_chunks_end() {
+        let text = b"made-made-up-key, made-up-keymade-up-key made-up";
+        for size in 1..=text.len() {
+            let mut mask = mask();
+            let mut passed = Vec::from_iter(text.chunks(size).flat_map(|chunk| mask.pass(chunk)));
+            passed.extend(mask.held);
+            assert_eq!(passed, b"made-***********, ********************** made-up");
+        }
+    }
+
+    #[test]
+    fn an_event_passes_whole() {
+        assert_eq!(mask().pass(b"data: made-up\n\n"), b"data: made-up\n\n");
+    }
+}

@@ -1,0 +1,89 @@
+//! The daemon's part in a request: the administrator's verdict, and the deny log.
+
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use agentbox_api::{BrokerRefusal, Error, SandboxId};
+use agentbox_policies::Destination;
+use anyhow::{Context, Result};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::timeout,
+};
+
+use crate::daemon::{self, Daemon};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_VERDICTS: usize = 4096;
+/// How many refusals may wait for a daemon. More are only counted.
+const MAX_OWED: usize = 256;
+
+pub struct Oversight {
+    /// The connection is replaced when the daemon restarts.
+    daemon: watch::Receiver<Daemon>,
+    sandbox: SandboxId,
+    verdicts: Mutex<HashMap<(Destination, Option<IpAddr>), bool>>,
+    owed: Arc<Semaphore>,
+    lost: AtomicU32,
+}
+
+impl Oversight {
+    pub fn new(daemon: watch::Receiver<Daemon>, sandbox: SandboxId) -> Self {
+        let owed = Arc::new(Semaphore::new(MAX_OWED));
+        Self { daemon, sandbox, verdicts: Mutex::default(), owed, lost: AtomicU32::new(0) }
+    }
+
+    /// Whether the administrator lets sandboxes reach `upstream`, at `address` if one is given.
+    /// While there is no daemon its last verdict stands, as its grants do in the kernel.
+    pub async fn allows(&self, upstream: &Destination, address: Option<IpAddr>) -> Result<bool> {
+        let daemon = self.daemon.borrow().clone();
+        let (name, at) =
+            (upstream.to_string(), address.map(|it| it.to_string()).unwrap_or_default());
+        let answer = timeout(PATIENCE, daemon.may_reach(self.sandbox.as_str(), &name, &at)).await;
+        let answer = answer.ok().context("agentboxd, which must approve it, does not answer")?;
+        let (mut verdicts, question) = (self.verdicts.lock().unwrap(), (upstream.clone(), address));
+        match answer {
+            Ok(verdict) => {
+                if verdicts.len() == MAX_VERDICTS {
+                    verdicts.clear();
+                }
+                verdicts.insert(question, verdict);
+                Ok(verdict)
+            }
+            Err(Error::ZBus(_)) => {
+                let last = verdicts.get(&question).copied();
+                last.context("agentboxd, which must approve it, is not running")
+            }
+            Err(error) => Err(daemon::explain(error)),
+        }
+    }
+
+    /// Returns once the refusal is in the log, or is left for the next daemon.
+    pub async fn log(self: &Arc<Self>, mut refusal: BrokerRefusal) {
+        let Ok(slot) = self.owed.clone().try_acquire_owned() else {
+            self.lost.fetch_add(1, Ordering::Relaxed);
+            return;
+        };
+        let (this, (tried, first_try)) = (self.clone(), tokio::sync::oneshot::channel::<()>());
+        tokio::spawn(async move {
+            let (mut current, mut tried, _slot) = (this.daemon.clone(), Some(tried), slot);
+            loop {
+                let daemon = current.borrow_and_update().clone();
+                refusal.lost = refusal.lost.saturating_add(this.lost.swap(0, Ordering::Relaxed));
+                let outcome = daemon.log_refusal(this.sandbox.as_str(), &refusal).await;
+                tried.take();
+                if !matches!(outcome, Err(Error::ZBus(_))) || current.changed().await.is_err() {
+                    break;
+                }
+            }
+        });
+        let _ = timeout(PATIENCE, first_try).await;
+    }
+}

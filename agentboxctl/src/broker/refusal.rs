@@ -1,0 +1,100 @@
+//! The broker's own answers. An agent reads them, so each says whether trying again can help.
+
+use std::time::Duration;
+
+use http_body_util::Full;
+use hyper::{
+    Response, StatusCode,
+    body::Bytes,
+    header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER},
+};
+use serde_json::json;
+
+const FINAL: &str = "Retrying or another route will not help.";
+
+/// Why a request got no answer from its upstream.
+pub enum Failure {
+    /// The path names no credential.
+    Unknown,
+    StandIn,
+    /// With a clause that can follow "the path".
+    Path(&'static str),
+    /// With a clause that can follow the credential's name.
+    Limit(String),
+    /// With the time until there is room.
+    Rate(Duration),
+    /// By the administrator.
+    Forbidden,
+    /// Not a refusal: something is broken.
+    Fault(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Fault(error)
+    }
+}
+
+impl Failure {
+    /// As a clause.
+    pub fn cause(&self, credential: &str, upstream: &str) -> String {
+        match self {
+            Self::Unknown => "its URL names no credential of this sandbox".into(),
+            Self::StandIn => format!("it lacks this sandbox's stand-in key for {credential}"),
+            Self::Path(fault) => format!("the path {fault}"),
+            Self::Limit(limit) => format!("the credential {credential} {limit}"),
+            Self::Rate(_) => format!("the credential {credential} is at its requests_per_minute"),
+            Self::Forbidden => format!("this host's administrator allows no sandbox {upstream}"),
+            Self::Fault(error) => format!("the upstream {upstream} gave no answer: {error:#}"),
+        }
+    }
+
+    /// Git shows a plain text. The APIs' clients all show `error.message`.
+    pub fn response(&self, request: &str, cause: &str, is_git: bool) -> Response<Full<Bytes>> {
+        let refused = |advice: &str| {
+            (
+                StatusCode::FORBIDDEN,
+                "permission_error",
+                format!("refused {request}: {cause}. {advice}"),
+            )
+        };
+        let (status, kind, text) = match self {
+            Self::Unknown | Self::StandIn => {
+                refused("Use the base URL and the key in this sandbox's environment.")
+            }
+            Self::Path(_) => refused("Write the path plainly."),
+            Self::Limit(_) => refused(&format!(
+                "{FINAL} If you need it, ask the user to change \"credentials:\" in the Agentfile."
+            )),
+            Self::Forbidden => refused(&format!("{FINAL} Ask the user to ask the administrator.")),
+            Self::Rate(wait) => (
+                StatusCode::TOO_MANY_REQUESTS,
+                "rate_limit_error",
+                format!("refused {request}: {cause}. Try again in {} seconds.", seconds(*wait)),
+            ),
+            Self::Fault(_) => (
+                StatusCode::BAD_GATEWAY,
+                "api_error",
+                format!("could not pass on {request}: {cause}. This is an outage, not a denial."),
+            ),
+        };
+        let message = format!("agentbox: the credential broker {text}");
+        let (content_type, body) = if is_git {
+            ("text/plain", message)
+        } else {
+            let error = json!({"type": "error", "error": {"type": kind, "message": message}});
+            ("application/json", error.to_string())
+        };
+        let mut response = Response::new(Full::from(body + "\n"));
+        *response.status_mut() = status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        if let Self::Rate(wait) = self {
+            response.headers_mut().insert(RETRY_AFTER, seconds(*wait).into());
+        }
+        response
+    }
+}
+
+fn seconds(wait: Duration) -> u64 {
+    wait.as_secs_f64().ceil() as u64
+}

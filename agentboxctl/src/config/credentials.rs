@@ -1,0 +1,273 @@
+//! The `credentials` key. The built-in services are entries of the same form.
+
+use std::path::Path;
+
+use agentbox_policies::{Document, Node, Section};
+use hyper::Method;
+
+use super::values;
+use crate::broker::{Access, Credential, Endpoint, Header, Repository, Source, normalise};
+
+const SERVICES: [(&str, &str); 4] = [
+    ("anthropic", include_str!("../../services/anthropic.yaml")),
+    ("gemini", include_str!("../../services/gemini.yaml")),
+    ("git", include_str!("../../services/git.yaml")),
+    ("openai", include_str!("../../services/openai.yaml")),
+];
+const ENTRY: &[&str] = &[
+    "service",
+    "name",
+    "from",
+    "optional",
+    "upstream",
+    "header",
+    "username",
+    "protocol",
+    "variables",
+    "args",
+    "methods",
+    "paths",
+    "repositories",
+    "requests_per_minute",
+];
+const SOURCES: &[&str] = &["env", "file", "command", "systemd"];
+const MAX_CREDENTIALS: usize = 32;
+const MAX_RATE: usize = 1_000_000;
+
+/// Lays each entry over the earlier one of its name, or else over its built-in service.
+pub fn apply(list: Node<'_>, folder: &Path, credentials: &mut Vec<Credential>) {
+    let mut seen = Vec::new();
+    for item in list.items() {
+        let entry = item.section(ENTRY);
+        let [service, name] = ["service", "name"].map(|key| entry.get(key).parse("a name", name));
+        let Some(name) = name.or(service) else {
+            item.complain("this entry needs a service; add \"service:\"");
+            read(&entry, folder, &mut Credential::default());
+            continue;
+        };
+        if seen.contains(&name) {
+            item.complain(format_args!("{name} is in this list twice; give one a \"name:\""));
+        }
+        seen.push(name);
+        let place = credentials.iter().position(|earlier| earlier.name == name);
+        let mut credential = match place {
+            Some(place) => credentials.remove(place),
+            None => Credential { name: name.into(), ..built_in(service.unwrap_or(name)) },
+        };
+        read(&entry, folder, &mut credential);
+        if let Some((key, fault)) = fault(&credential) {
+            // A value that could not be read keeps its own, better message.
+            Some(entry.get(key)).filter(|node| !node.is_null()).unwrap_or(item).complain(fault);
+        } else if credentials.len() == MAX_CREDENTIALS {
+            item.complain(format_args!("a sandbox can have {MAX_CREDENTIALS} credentials at most"));
+        } else {
+            credentials.push(credential);
+        }
+    }
+}
+
+/// Empty for a service that is the user's own.
+fn built_in(service: &str) -> Credential {
+    let mut credential = Credential::default();
+    if let Some((name, text)) = SERVICES.iter().find(|(name, _)| *name == service) {
+        let document = Document::parse(text, name).expect("a built-in service is YAML");
+        read(&document.root().section(ENTRY), Path::new("/"), &mut credential);
+        debug_assert!(document.problems().is_empty(), "{name} is not valid");
+    }
+    credential
+}
+
+/// What keeps it from being used, with the key to blame.
+fn fault(credential: &Credential) -> Option<(&'static str, String)> {
+    let name = &credential.name;
+    let has_url =
+        credential.variables.values().chain(&credential.args).any(|t| t.contains("{url}"));
+    Some(if credential.upstream.is_none() {
+        let known = SERVICES.map(|(name, _)| name).join(", ");
+        (
+            "upstream",
+            format!("{name} is not built in, as {known} are; add \"upstream: https://...\""),
+        )
+    } else if credential.header.is_none() {
+        ("header", format!("{name} needs the header that carries its key; add \"header:\""))
+    } else if credential.source.is_none() {
+        ("from", format!("{name} needs a source for its key; add \"from: {{env: NAME}}\""))
+    } else if !credential.limits.is_git && credential.limits.repositories.is_some() {
+        ("repositories", format!("{name} is not git, so it has no repositories; use \"paths:\""))
+    } else if !credential.limits.is_git && !has_url {
+        (
+            "variables",
+            format!("nothing tells the sandbox of {name}; add \"variables: {{NAME: '{{url}}'}}\""),
+        )
+    } else {
+        return None;
+    })
+}
+
+fn read(entry: &Section<'_>, folder: &Path, credential: &mut Credential) {
+    let given = |key| Some(entry.get(key)).filter(|node| !node.is_null());
+    if let Some(from) = given("from") {
+        credential.source = source(from, folder);
+    }
+    credential.is_optional = entry.get("optional").flag().unwrap_or(credential.is_optional);
+    if let Some(upstream) = given("upstream") {
+        credential.upstream = upstream.parse("a URL", str::parse::<Endpoint>);
+    }
+    if let Some(header) = given("header") {
+        credential.header = header.parse("a header, in quotes", str::parse::<Header>);
+    }
+    if let Some(username) = given("username") {
+        credential.header = username.parse("a user's name", Header::basic);
+        if given("header").is_some() {
+            username.complain("a username sets the header too; keep one of the two");
+        }
+    }
+    for (name, key, value) in entry.get("variables").entries("names, each with its value") {
+        key.parse("a name", values::variable_name);
+        let template = value.text("a value in quotes, such as \"{url}\"").unwrap_or_default();
+        credential.variables.insert(name.into(), template.into());
+    }
+    if let Some(args) = given("args") {
+        credential.args = words(args);
+    }
+
+    let limits = &mut credential.limits;
+    let protocols = [("http", false), ("git", true)];
+    limits.is_git = entry.get("protocol").choice(&protocols).unwrap_or(limits.is_git);
+    if let Some(list) = given("methods") {
+        let methods = list.items().into_iter().filter_map(|item| item.parse("a method", method));
+        limits.methods = Some(methods.collect());
+    }
+    if let Some(list) = given("paths") {
+        let paths = list.items().into_iter().filter_map(|item| item.parse("a path", prefix));
+        limits.paths = Some(paths.collect());
+    }
+    if let Some(list) = given("repositories") {
+        limits.repositories = Some(list.items().into_iter().filter_map(repository).collect());
+    }
+    if let Some(rate) = given("requests_per_minute") {
+        credential.requests_per_minute = rate.parse("a number", |text| {
+            let rate = text.parse().ok().filter(|rate| (1..=MAX_RATE).contains(rate));
+            rate.ok_or(format!("{text:?} is not a number from 1 to {MAX_RATE}"))
+        });
+    }
+}
+
+/// No message quotes a value here, since it may be the key itself, written by mistake.
+fn source(node: Node<'_>, folder: &Path) -> Option<Source> {
+    const ADVICE: &str = "write one of env, file, command or systemd, as in {env: NAME}";
+    if !node.is_mapping() {
+        node.complain(format_args!("this says where the key is, and never holds it; {ADVICE}"));
+        return None;
+    }
+    let section = node.section(SOURCES);
+    let variable = |item: Node<'_>| {
+        item.parse("a variable's name", |text| {
+            values::variable_name(text).map_err(|_| "write the variable's name, without a $")
+        })
+    };
+    let names = Vec::from_iter(section.get("env").items().into_iter().filter_map(variable));
+    let words = words(section.get("command"));
+    let sources = [
+        (!names.is_empty()).then_some(Source::Variable(names)),
+        section.get("file").parse("a path", |t| values::host_path(t, folder)).map(Source::File),
+        (!words.is_empty()).then(|| Source::Command { words, folder: folder.into() }),
+        section.get("systemd").parse("a credential's name", |text| match text.contains('/') {
+            true => Err("write the name that LoadCredential= gives it, not a path"),
+            false => Ok(Source::Systemd(text.into())),
+        }),
+    ];
+    if SOURCES.iter().filter(|key| !section.get(key).is_null()).count() != 1 {
+        node.complain(ADVICE);
+    }
+    sources.into_iter().flatten().next()
+}
+
+fn repository(item: Node<'_>) -> Option<Repository> {
+    let (name, access) = if item.is_mapping() {
+        let entry = item.section(&["name", "access"]);
+        let choices = [("read-only", Access::ReadOnly), ("read-write", Access::ReadWrite)];
+        (entry.get("name"), entry.get("access").choice(&choices))
+    } else {
+        (item, None)
+    };
+    let access = access.unwrap_or(Access::ReadOnly);
+    let repository = name.parse("owner/repository", |text| Repository::new(text, access));
+    if repository.is_none() {
+        item.complain("this entry needs a name such as owner/repository");
+    }
+    repository
+}
+
+fn words(list: Node<'_>) -> Vec<String> {
+    list.items().iter().filter_map(|word| word.text("a word")).map(Into::into).collect()
+}
+
+fn name(text: &str) -> Result<&str, String> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    (is_plain && text.len() <= 32)
+        .then_some(text)
+        .ok_or_else(|| format!("{text:?} is not a name; use up to 32 letters, digits, - and _"))
+}
+
+fn method(text: &str) -> Result<Method, String> {
+    let upper = text.to_ascii_uppercase();
+    let is_word = upper.bytes().all(|byte| byte.is_ascii_uppercase());
+    let method = upper.parse().ok().filter(|_| is_word);
+    method.ok_or_else(|| format!("{text:?} is not a method; write one such as GET or POST"))
+}
+
+fn prefix(text: &str) -> Result<String, String> {
+    let path = normalise(text).ok().filter(|_| text.starts_with('/') && !text.contains(['*', '?']));
+    path.ok_or_else(|| format!("{text:?} is not the start of a path; write one like /v1/messages"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn merged(texts: &[&str]) -> Result<Vec<Credential>, String> {
+        let mut credentials = Vec::new();
+        for text in texts {
+            let document = Document::parse(text, "f").unwrap();
+            apply(document.root(), Path::new("/p"), &mut credentials);
+            if let Some(problem) = document.problems().first() {
+                return Err(problem.to_string());
+            }
+        }
+        Ok(credentials)
+    }
+
+    #[test]
+    fn every_built_in_service_is_complete_once_it_has_a_source() {
+        for (name, _) in SERVICES {
+            merged(&[&format!("{{service: {name}, from: {{env: K}}}}")]).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_later_entry_keeps_the_source_and_the_limits_that_it_does_not_name() {
+        let defaults = "{service: openai, from: {file: key}, methods: post}";
+        let all = merged(&[defaults, "{service: openai, optional: true}"]).unwrap();
+        let [only] = &all[..] else { panic!("{} credentials", all.len()) };
+        assert!(matches!(&only.source, Some(Source::File(path)) if path == "/p/key"));
+        assert_eq!((only.is_optional, &only.limits.methods), (true, &Some(vec![Method::POST])));
+    }
+
+    #[test]
+    fn a_fault_names_its_fix_and_never_a_misplaced_key() {
+        for (text, fix) in [
+            ("service: antropic", "anthropic, gemini"),
+            ("service: git", "from:"),
+            ("{service: openai, from: sk-made-up}", "never holds it"),
+            ("{service: openai, from: {env: sk-made-up}}", "needs a source"),
+            ("{service: openai, from: {env: A, file: b}}", "one of env"),
+            ("{service: openai, repositories: a/b}", "paths:"),
+            ("{service: openai, paths: v1}", "/v1/messages"),
+            ("[service: openai, service: openai]", "twice"),
+        ] {
+            let problem = merged(&[text]).err().unwrap();
+            assert!(problem.contains(fix) && !problem.contains("made-up"), "{problem}");
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! An HTTPS server that keeps its connections open, records each request, and answers as a test says.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{IpAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+
+/// The port, since the lab's web server has 443.
+pub const PORT: u16 = 8443;
+
+/// One request.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The number of its connection.
+    pub connection: usize,
+    /// Such as `GET`.
+    pub method: String,
+    /// The path and the query.
+    pub target: String,
+    /// With their names in lower case.
+    pub headers: Vec<(String, String)>,
+    /// Without its chunks' framing.
+    pub body: Arc<Vec<u8>>,
+}
+
+impl Call {
+    /// All values of a header, joined by commas.
+    pub fn header(&self, name: &str) -> String {
+        let values = self.headers.iter().filter(|(known, _)| known == name);
+        Vec::from_iter(values.map(|(_, value)| &**value)).join(",")
+    }
+}
+
+type Answer = dyn Fn(&Call, &mut dyn Write) -> io::Result<()> + Send + Sync;
+
+/// The server's record.
+#[derive(Clone, Default)]
+pub struct Api(Arc<Mutex<Vec<Call>>>);
+
+impl Api {
+    /// Listens on [`PORT`] of all the servers' addresses. An error from `answer` hangs up.
+    pub fn start(
+        answer: impl Fn(&Call, &mut dyn Write) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let listener = super::enter(|| TcpListener::bind((IpAddr::from([0; 16]), PORT)));
+        let (listener, tls) = (listener.expect("the port is free"), super::web::tls_settings());
+        let (api, answer): (_, Arc<Answer>) = (Self::default(), Arc::new(answer));
+        let record = api.clone();
+        thread::spawn(move || {
+            for (number, stream) in listener.incoming().flatten().enumerate() {
+                let (record, tls, answer) = (record.clone(), tls.clone(), answer.clone());
+                thread::spawn(move || record.serve(number, stream, tls, &*answer));
+            }
+        });
+        api
+    }
+
+    /// The requests so far.
+    pub fn calls(&self) -> Vec<Call> {
+        self.0.lock().unwrap().clone()
+    }
+
+    fn serve(
+        &self,
+        connection: usize,
+        stream: TcpStream,
+        tls: Arc<ServerConfig>,
+        answer: &Answer,
+    ) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let session = ServerConnection::new(tls).map_err(io::Error::other)?;
+        let mut stream = BufReader::new(StreamOwned::new(session, stream));
+        loop {
+            let call = read_call(connection, &mut stream)?;
+            self.0.lock().unwrap().push(call.clone());
+            answer(&call, stream.get_mut())?;
+            stream.get_mut().flush()?;
+        }
+    }
+}
+
+/// Writes a whole answer. `head` is the status, and any headers on further lines.
+pub fn reply(stream: &mut dyn Write, head: &str, body: impl AsRef<[u8]>) -> io::Result<()> {
+    let (head, body) = (Vec::from_iter(head.lines()).join("\r\n"), body.as_ref());
+    let head = format!("HTTP/1.1 {head}\r\nContent-Length: {}\r\n\r\n", body.len());
+    stream.write_all(&[head.as_bytes(), body].concat())
+}
+
+fn read_call(connection: usize, stream: &mut impl BufRead) -> io::Result<Call> {
+    let first = line(stream)?;
+    let mut words = first.split(' ').map(str::to_owned);
+    let (method, target) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    let mut call = Call { connection, method, target, headers: Vec::new(), body: Arc::default() };
+    while let Some((name, value)) = line(stream)?.split_once(':') {
+        call.headers.push((name.to_lowercase(), value.trim().to_owned()));
+    }
+    let (mut body, mut more) = (Vec::new(), call.header("transfer-encoding") == "chunked");
+    stream.take(call.header("content-length").parse().unwrap_or(0)).read_to_end(&mut body)?;
+    while more {
+        let size = u64::from_str_radix(&line(stream)?, 16).map_err(io::Error::other)?;
+        more = stream.take(size).read_to_end(&mut body)? > 0;
+        line(stream)?;
+    }
+    Ok(Call { body: body.into(), ..call })
+}
+
+fn line(stream: &mut impl BufRead) -> io::Result<String> {
+    stream.lines().next().unwrap_or(Err(io::ErrorKind::UnexpectedEof.into()))
+}
