@@ -203,9 +203,9 @@ impl Walls {
 
     fn set_grant(&mut self, target: Target, ports: Option<&Ports>) -> Result<()> {
         // If the write fails halfway, the target must still be known, to be removed later.
-        let old = self.grants.insert(target.clone(), None).flatten();
-        if old.is_none() || old.as_ref() != ports {
-            self.maps.lock().set_grant(self.id, &target, ports)?;
+        let old = self.grants.insert(target.clone(), None);
+        if ports.is_none() || old.as_ref().and_then(Option::as_ref) != ports {
+            self.maps.lock().set_grant(self.id, &target, ports, old.is_none())?;
         }
         match ports {
             Some(ports) => self.grants.insert(target, Some(ports.clone())),

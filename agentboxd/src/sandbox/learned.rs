@@ -3,8 +3,8 @@
 //! the domain in a denial, and keeps open connections alive through a change of policy.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet, VecDeque},
-    fs::{self, OpenOptions},
+    collections::{BTreeMap, HashMap, VecDeque},
+    fs::{self, File, OpenOptions},
     io::Write,
     net::IpAddr,
     path::PathBuf,
@@ -61,9 +61,11 @@ pub struct Learned {
     /// Chains whose last name may be looked up on the strength of their first. Oldest first.
     aliases: VecDeque<(Chain, Moment)>,
     /// Crowded out, but perhaps still behind an open connection. They open nothing new.
-    retired: Vec<Lesson>,
-    has_retired_more: bool,
+    retired: HashMap<IpAddr, Lesson>,
+    /// The addresses that have lost a lesson since [`Self::take_evicted`].
+    evicted: Vec<IpAddr>,
     journal: PathBuf,
+    appending: Option<File>,
     journal_lines: usize,
 }
 
@@ -76,8 +78,9 @@ impl Learned {
             by_address: HashMap::new(),
             capacity,
             aliases: VecDeque::new(),
-            retired: Vec::new(),
-            has_retired_more: false,
+            retired: HashMap::new(),
+            evicted: Vec::new(),
+            appending: None,
             journal,
             // So that the first write replaces the file, and never continues a torn line.
             journal_lines: if text.is_empty() { 0 } else { usize::MAX },
@@ -100,36 +103,39 @@ impl Learned {
     /// Most recently answered first.
     pub fn about(&self, address: IpAddr) -> impl Iterator<Item = &Lesson> {
         let serials = self.by_address.get(&address).into_iter().flatten().rev();
-        let retired = self.retired.iter().filter(move |lesson| lesson.address == address);
-        serials.filter_map(|serial| self.lessons.get(serial)).chain(retired)
+        serials.filter_map(|serial| self.lessons.get(serial)).chain(self.retired.get(&address))
     }
 
-    pub fn retired(&self) -> &[Lesson] {
-        &self.retired
+    pub fn retired(&self) -> impl Iterator<Item = &Lesson> {
+        self.retired.values()
     }
 
-    /// If more have retired, forgets those without a connection and gives their addresses.
-    pub fn forget_unused(
-        &mut self,
-        in_use: impl FnOnce() -> Option<HashSet<IpAddr>>,
-    ) -> Vec<IpAddr> {
-        let Some(in_use) = self.has_retired_more.then(in_use).flatten() else { return Vec::new() };
-        self.has_retired_more = false;
-        let unused = self.retired.extract_if(.., |lesson| !in_use.contains(&lesson.address));
-        unused.map(|lesson| lesson.address).collect()
+    /// How many lessons have been crowded out and are still in the walls.
+    pub fn evicted(&self) -> usize {
+        self.evicted.len()
     }
 
-    /// Adds or renews lessons, and gives the addresses of those that were crowded out.
-    pub fn add(&mut self, lessons: Vec<Lesson>) -> Vec<IpAddr> {
+    /// Forgets the retired lessons that no connection needs. Gives the addresses that have changed.
+    pub fn take_evicted(&mut self, in_use: impl Fn(IpAddr) -> bool) -> Vec<IpAddr> {
+        let mut kept = 0;
+        let unused = self.retired.extract_if(|&address, _| {
+            kept += usize::from(in_use(address));
+            !in_use(address) || kept > self.capacity
+        });
+        self.evicted.extend(unused.map(|(address, _)| address));
+        std::mem::take(&mut self.evicted)
+    }
+
+    /// Adds or renews lessons.
+    pub fn add(&mut self, lessons: Vec<Lesson>) {
         let mut lines = Vec::new();
         lessons.iter().for_each(|lesson| write_line(&mut lines, lesson));
         self.journal_lines = self.journal_lines.saturating_add(lessons.len());
-        let evicted = lessons.into_iter().filter_map(|lesson| self.insert(lesson)).collect();
+        lessons.into_iter().for_each(|lesson| self.insert(lesson));
         if let Err(error) = self.write_journal(lines) {
             log::debug!("{error:#}; after a restart these names must be looked up again");
             self.journal_lines = usize::MAX;
         }
-        evicted
     }
 
     /// Lets each target in `chain` be looked up until `expires`.
@@ -152,7 +158,7 @@ impl Learned {
         aliases.map(|(chain, _)| chain).filter(move |chain| chain.targets.last() == Some(name))
     }
 
-    fn insert(&mut self, mut lesson: Lesson) -> Option<IpAddr> {
+    fn insert(&mut self, mut lesson: Lesson) {
         let serial = self.lessons.last_key_value().map_or(0, |(last, _)| last + 1);
         let serials = self.by_address.entry(lesson.address).or_default();
         let same = |old: &u64| {
@@ -165,26 +171,27 @@ impl Learned {
         }
         serials.push(serial);
         self.lessons.insert(serial, lesson);
-        if self.lessons.len() <= self.capacity {
-            return None;
+        if self.lessons.len() > self.capacity
+            && let Some((oldest, lesson @ Lesson { address, .. })) = self.lessons.pop_first()
+        {
+            let serials = self.by_address.entry(address).or_default();
+            serials.retain(|&serial| serial != oldest);
+            if serials.is_empty() {
+                self.by_address.remove(&address);
+            }
+            self.retired.insert(address, Lesson { expires: Moment(0), ..lesson });
+            self.evicted.push(address);
         }
-        let (oldest, lesson @ Lesson { address, .. }) = self.lessons.pop_first()?;
-        self.has_retired_more = true;
-        if self.retired.len() < self.capacity {
-            self.retired.push(Lesson { expires: Moment(0), ..lesson });
-        }
-        let serials = self.by_address.get_mut(&address)?;
-        serials.retain(|&serial| serial != oldest);
-        if serials.is_empty() {
-            self.by_address.remove(&address);
-        }
-        Some(address)
     }
 
     fn write_journal(&mut self, mut lines: Vec<u8>) -> Result<()> {
+        let open = self.appending.take();
         if self.journal_lines <= 4 * self.capacity {
-            let mut file = OpenOptions::new().create(true).append(true).open(&self.journal)?;
-            return Ok(file.write_all(&lines)?);
+            let file = open.map_or_else(
+                || OpenOptions::new().create(true).append(true).open(&self.journal),
+                Ok,
+            )?;
+            return Ok(self.appending.insert(file).write_all(&lines)?);
         }
         lines.clear();
         self.lessons.values().for_each(|lesson| write_line(&mut lines, lesson));
@@ -217,8 +224,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let mut learned = Learned::open(dir.path().join("journal"), 2);
         learned.add(vec![lesson("a.test", 1, 900), lesson("a.test", 2, 100)]);
-        assert!(learned.add(vec![lesson("a.test", 1, 100)]).is_empty());
-        assert_eq!(learned.add(vec![lesson("a.test", 3, 100)]), [IpAddr::from([192, 0, 2, 2])]);
+        learned.add(vec![lesson("a.test", 1, 100), lesson("a.test", 3, 100)]);
+        assert_eq!(learned.take_evicted(|_| true), [IpAddr::from([192, 0, 2, 2])]);
         assert_eq!(summary(&learned), [("192.0.2.1".into(), 900), ("192.0.2.3".into(), 100)]);
     }
 

@@ -72,12 +72,7 @@ impl Sandbox {
     pub fn keep_up(&self, hosts: &Arc<Hosts>) {
         let (mut state, now) = (self.state.lock(), clock::now());
         state.announced = 0;
-        let namespace = state.walls.namespace().cloned();
-        let unused = state.learned.forget_unused(|| {
-            let connections = namespace?.connections.list(&self.cgroup.subtree()).ok()?;
-            Some(connections.iter().map(|connection| connection.remote().ip()).collect())
-        });
-        state.regrant(&self.host, unused);
+        self.close_evicted(&mut state);
         if self.backend == Backend::Native && !Arc::ptr_eq(hosts, &state.hosts) {
             state.hosts = hosts.clone();
             if let Err(error) = state.sync(&self.host) {

@@ -17,6 +17,8 @@ use crate::{clock, denial::Denial, kernel::maps::Target, shared::Host};
 /// How many allowed names are followed to one alias.
 const MAX_ORIGINS: usize = 8;
 
+/// Evictions reach the walls each second, or as soon as there are this many.
+const EVICTION_BATCH: usize = 512;
 const RECENT_NAMES: usize = 64;
 
 fn any_port(name: &DomainName) -> Destination {
@@ -113,9 +115,25 @@ impl Sandbox {
         }
         named?;
 
-        let evicted = state.learned.add(lessons);
-        state.regrant(&self.host, evicted);
+        state.learned.add(lessons);
+        if state.learned.evicted() >= EVICTION_BATCH {
+            self.close_evicted(&mut state);
+        }
         Ok(verdicts)
+    }
+
+    /// Closes the addresses that were crowded out, to all but the connections that they have.
+    pub(super) fn close_evicted(&self, state: &mut State) {
+        if state.learned.evicted() == 0 {
+            return;
+        }
+        let connections =
+            state.walls.namespace().map(|it| it.connections.list(&self.cgroup.subtree()));
+        let connections = connections.and_then(Result::ok).unwrap_or_default();
+        let in_use: HashSet<_> =
+            connections.iter().map(|connection| connection.remote().ip()).collect();
+        let changed = state.learned.take_evicted(|address| in_use.contains(&address));
+        state.regrant(&self.host, changed);
     }
 }
 
@@ -136,7 +154,7 @@ impl State {
     }
 
     /// Brings the walls up to date for addresses that have lost a lesson.
-    pub(super) fn regrant(&mut self, host: &Host, addresses: Vec<IpAddr>) {
+    fn regrant(&mut self, host: &Host, addresses: Vec<IpAddr>) {
         if addresses.is_empty() {
             return;
         }
