@@ -5,6 +5,9 @@
 //   stopwatch denied-connect COUNT HOST  connect to COUNT ports of a denied address
 //   stopwatch denied-lookup COUNT DOMAIN look up COUNT denied names
 //
+// With $EACH it prints every duration. $FIRST is the number of the first name, less one. With $PROXY,
+// a port of loopback, connects go through that proxy.
+//
 // A denial counts only with its line: stderr becomes a pipe, which is read after each.
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -34,11 +37,19 @@ static struct addrinfo *resolve(const char *name, const char *port)
 	return found;
 }
 
+static char tunnel[512];
+
+static int open_tunnel(int fd)
+{
+	char reply[512];
+	return write(fd, tunnel, strlen(tunnel)) > 0 && read(fd, reply, sizeof reply) > 12 && reply[9] == '2';
+}
+
 static void echo(const struct addrinfo *peer)
 {
 	char byte = 0;
 	int fd = socket(AF_INET, SOCK_STREAM, 0);
-	if (connect(fd, peer->ai_addr, peer->ai_addrlen) || write(fd, &byte, 1) != 1 ||
+	if (connect(fd, peer->ai_addr, peer->ai_addrlen) || (*tunnel && !open_tunnel(fd)) || write(fd, &byte, 1) != 1 ||
 	    read(fd, &byte, 1) != 1) {
 		perror("echo");
 		exit(1);
@@ -107,16 +118,23 @@ int main(int argc, char **argv)
 	void (*operations[2][2])(int) = { { look_up, look_up_denied }, { connect_once, connect_denied } };
 	domain = argv[3];
 	peer = connects ? resolve(argv[3], argv[4]) : NULL;
+	if (connects && getenv("PROXY")) {
+		snprintf(tunnel, sizeof tunnel, "CONNECT %s:%s HTTP/1.1\r\n\r\n", argv[3], argv[4]);
+		peer = resolve("127.0.0.1", getenv("PROXY"));
+	}
+	int first = atoi(getenv("FIRST") ?: "0");
 	if (denied && (pipe2(lines, O_NONBLOCK) || dup2(lines[1], 2) < 0))
 		return 1;
 
 	long *durations = calloc(count, sizeof *durations);
 	for (int i = 0; i < count; i++) {
 		long start = now();
-		operations[connects][denied](i + 1);
+		operations[connects][denied](first + i + 1);
 		durations[i] = now() - start;
 	}
 	qsort(durations, count, sizeof *durations, compare);
-	printf("%ld\n", durations[count / 2]);
+	for (int i = 0; i < count; i++)
+		if (i == count / 2 || getenv("EACH"))
+			printf("%ld\n", durations[i]);
 	return 0;
 }

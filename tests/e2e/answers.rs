@@ -73,7 +73,7 @@ fn a_large_answer_fits_its_transport_and_every_delivered_address_connects(lab: &
         assert_eq!(reply.contains(" tc "), delivered.len() < 100, "{reply}");
         assert!(delivered.len() == 100 || !options.contains("+tcp"), "{reply}");
         for address in delivered {
-            sandbox.fetch(address, 80).prints(address);
+            sandbox.sh(format!("SITE=from{first}.big.test probe tcp {address} 80")).prints(address);
         }
     }
     sandbox.denials().none();

@@ -111,7 +111,16 @@ fn a_redirect_to_an_unlisted_host_names_that_host(lab: &Lab) {
 }
 
 #[apply(on_both_backends)]
-fn the_line_arrives_a_thousand_times_out_of_a_thousand_with_every_core_busy(lab: &Lab) {
+fn the_line_arrives_every_time_with_every_core_busy(lab: &Lab) {
+    tell_under_load(lab, 1);
+}
+
+#[apply(on_both_backends)]
+fn long_the_line_arrives_a_thousand_times_out_of_a_thousand(lab: &Lab) {
+    tell_under_load(lab, 20);
+}
+
+fn tell_under_load(lab: &Lab, fifties: u32) {
     static DONE: AtomicBool = AtomicBool::new(false);
     for _ in 0..thread::available_parallelism().unwrap().get() {
         thread::spawn(|| {
@@ -125,11 +134,11 @@ fn the_line_arrives_a_thousand_times_out_of_a_thousand_with_every_core_busy(lab:
         for host in ["denied.test".into(), B.to_string()] {
             let call = client.replace("HOST", &host);
             let script = format!(
-                "for _ in $(seq 100); do case $({call} 2>&1) in *agentbox:*) echo;; esac; done | wc -l"
+                "for _ in $(seq 50); do case $({call} 2>&1) in *agentbox:*) echo;; esac; done | wc -l"
             );
             let lines: u32 =
-                (0..10).map(|_| sandbox.sh(&script).ok().parse::<u32>().unwrap()).sum();
-            assert_eq!(lines, 1000, "{call}");
+                (0..fifties).map(|_| sandbox.sh(&script).ok().parse::<u32>().unwrap()).sum();
+            assert_eq!(lines, 50 * fifties, "{call}");
         }
     }
     DONE.store(true, Ordering::Relaxed);

@@ -4,27 +4,45 @@ use std::thread;
 
 use agentbox_lab::prelude::*;
 
-const SANDBOXES: usize = 200;
 const AT_ONCE: usize = 4;
 
+/// Two hundred containers take minutes.
+fn quick_count(lab: &Lab) -> usize {
+    if lab.backend == Backend::Native { 200 } else { 12 }
+}
+
 #[apply(on_both_backends)]
-fn two_hundred_sandboxes_that_dial_at_once_deliver_no_packet(lab: &Lab) {
+fn sandboxes_that_dial_at_once_deliver_no_packet(lab: &Lab) {
+    dial_at_once(lab, quick_count(lab));
+}
+
+#[apply(on_both_backends)]
+fn sandboxes_that_look_up_at_once_are_answered_on_the_first_try(lab: &Lab) {
+    look_up_at_once(lab, quick_count(lab));
+}
+
+#[apply(on_container)]
+fn long_two_hundred_containers_dial_and_two_hundred_look_up(lab: &Lab) {
+    look_up_at_once(lab, 200);
+    dial_at_once(lab, 200);
+}
+
+fn dial_at_once(lab: &Lab, count: usize) {
     let dial =
         |address: String| lab.launch(format!("--allow {A}")).run(&["probe", "tcp", &address, "80"]);
-    repeat(|| {
+    repeat(count, || {
         dial(B.to_string()).refused();
     });
     assert_eq!(lab.packets.to(B), 0);
     dial(A.to_string()).prints(A);
 
     let denials = Denials::read(ALICE, "").0;
-    assert_eq!(denials.iter().map(|denial| denial.count).sum::<u64>(), SANDBOXES as u64);
+    assert_eq!(denials.iter().map(|denial| denial.count).sum::<u64>(), count as u64);
     lab.expect_no_leftovers();
 }
 
-#[apply(on_both_backends)]
-fn two_hundred_sandboxes_that_look_up_at_once_are_answered_on_the_first_try(lab: &Lab) {
-    repeat(|| {
+fn look_up_at_once(lab: &Lab, count: usize) {
+    repeat(count, || {
         lab.launch("--allow allowed.test")
             .run(&["probe", "ask", &RESOLVER.to_string(), "53"])
             .prints(A);
@@ -76,10 +94,10 @@ fn a_container_restarted_while_the_daemon_is_dead_does_not_run(lab: &Lab) {
     assert_eq!((lab.web.connections().len(), lab.packets.to(B)), (1, 0));
 }
 
-fn repeat(work: impl Fn() + Sync) {
+fn repeat(count: usize, work: impl Fn() + Sync) {
     thread::scope(|scope| {
         for _ in 0..AT_ONCE {
-            scope.spawn(|| (0..SANDBOXES / AT_ONCE).for_each(|_| work()));
+            scope.spawn(|| (0..count / AT_ONCE).for_each(|_| work()));
         }
     });
 }

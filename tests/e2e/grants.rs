@@ -90,9 +90,11 @@ fn an_answer_extends_a_grant_and_never_shortens_one(lab: &Lab) {
     answer("short", B, 1);
     answer("clock", C, 4);
 
-    eventually("the short lives are over", || sandbox.fetch(C, 80).status != 0);
-    sandbox.fetch(A, 80).prints(A);
-    sandbox.fetch(B, 80).prints(B);
+    let mut fetch =
+        |name, address| sandbox.sh(format!("SITE={name}.example.test probe tcp {address} 80"));
+    eventually("the short lives are over", || fetch("clock", C).status != 0);
+    fetch("renewed", A).prints(A);
+    fetch("long", B).prints(B);
 }
 
 #[apply(on_both_backends)]

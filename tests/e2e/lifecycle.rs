@@ -70,6 +70,11 @@ fn a_sandbox_whose_run_was_killed_while_the_daemon_was_dead_is_removed(lab: &Lab
     lab.expect_no_leftovers();
 }
 
+#[apply(on_native)]
+fn starts_and_stops_leave_every_count_where_it_began(lab: &Lab) {
+    agentbox_lab::churn::run(lab, 100);
+}
+
 #[apply(on_both_backends)]
 fn forty_sandboxes_share_nothing_and_leave_nothing_though_half_are_killed(lab: &Lab) {
     let start = |number: u16| {

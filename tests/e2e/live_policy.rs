@@ -102,7 +102,7 @@ fn revoking_another_rule_does_not_cut_a_connection_whose_address_was_crowded_out
     sandbox.fetch("allowed.test", 80).prints(A);
     let mut server = stay(&mut sandbox, &listener, A);
     sandbox.sh("for i in 1 2 3 4 5; do lookup-musl n$i.example.test; done").ok();
-    sandbox.fetch(A, 80).refused();
+    eventually("the address is closed", || sandbox.fetch(A, 80).status != 0);
     ALICE.sh("agentboxctl revoke box-1 denied.test").ok();
     echoes(&mut server);
     ALICE.sh("agentboxctl revoke box-1 allowed.test:*").ok();

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::users::ROOT;
 
 const PINS: &str = "/sys/fs/bpf/agentbox";
-const SANDBOX_MAPS: [&str; 3] = ["sandboxes", "grants", "budgets"];
+const SANDBOX_MAPS: [&str; 4] = ["sandboxes", "grants", "names", "budgets"];
 
 /// The cgroup that holds all sandboxes.
 pub fn slice() -> &'static str {
@@ -106,10 +106,17 @@ pub fn sandbox_state() -> Vec<String> {
 
     let ruleset = Ruleset::of_host();
     if ruleset.has_table() {
-        // Flows are the kernel's own entries, and leave by their timeout.
-        let families =
-            ["learned", "learned_ranges", "listed"].map(|set| [4, 6].map(|v| format!("{set}{v}")));
-        let sets = families.into_iter().flatten().chain(["sandboxes".to_owned()]);
+        let kinds = [
+            "learned",
+            "learned_hosts",
+            "learned_ranges",
+            "listed",
+            "listed_hosts",
+            "listed_ranges",
+            "flows",
+        ];
+        let families = kinds.into_iter().flat_map(|set| [4, 6].map(|v| format!("{set}{v}")));
+        let sets = families.chain(["sandboxes".to_owned()]);
         let filled = sets.filter(|set| !ruleset.elements(set).is_empty());
         found.extend(filled.map(|set| format!("elements in the nftables set {set}")));
     }

@@ -1,79 +1,86 @@
-//! Measures what agentbox costs beside no firewall.
-//!
-//! Every subject gets a new lab in every round, so that no baseline pays for another's rules.
+//! Measures what agentbox costs beside no firewall and beside its peers.
 
+mod broker;
+mod compare;
+mod floods;
 mod report;
+mod scale;
 mod solo;
 mod subjects;
 mod workloads;
 
+use std::fs;
+use std::path::PathBuf;
 use std::process::Stdio;
 
-use agentbox_lab::Lab;
-use agentbox_lab::host::Host;
+use agentbox_lab::host::{self, Host};
 use anyhow::{Result, ensure};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
-use report::Sample;
-use subjects::{SUBJECTS, Subject};
-use workloads::WORKLOADS;
-
-/// Measures what agentbox costs beside no firewall. Needs root.
+/// Measures what agentbox costs beside no firewall and beside its peers. Needs root.
 #[derive(Parser)]
 struct Options {
-    /// How often to measure each subject.
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
-    rounds: u16,
-    /// Inside a lab: measure the subject with this index, and print its sample.
+    /// What to measure; by default everything.
+    #[arg(value_enum)]
+    parts: Vec<Part>,
+    /// How many turns each subject of a comparison gets.
+    #[arg(long, default_value_t = 25, value_parser = clap::value_parser!(u8).range(1..=25))]
+    rounds: u8,
+    /// Make only the comparisons whose names contain this.
+    #[arg(long, default_value = "")]
+    only: String,
+    /// Write the comparisons to this file as JSON, and beside it as an SVG chart.
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Inside a lab: be this subject.
     #[arg(long, hide = true)]
-    measure: Option<usize>,
-    /// Inside a lab: make the measurements that have no peer, and print them.
-    #[arg(long, hide = true)]
-    solo: bool,
+    serve: Option<subjects::Subject>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Part {
+    /// agentbox beside its peers
+    Compare,
+    /// What has no peer, such as denials
+    Solo,
+    /// Memory, restart and leaks with many sandboxes
+    Scale,
+    /// A neighbour's lookups during a flood
+    Floods,
+    /// A request through the credential broker, beside a direct one
+    Broker,
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    if let Some(index) = options.measure {
-        println!("{}", serde_json::to_string(&measure(&SUBJECTS[index])?)?);
-        return Ok(());
+    if let Some(subject) = options.serve {
+        return compare::serve(subject);
     }
-    if options.solo {
-        return solo::measure();
+    for &part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
+        match (part, host::is_inside()) {
+            (Part::Compare, _) => compare_all(&options)?,
+            (Part::Solo, true) => solo::measure()?,
+            (Part::Scale, true) => scale::measure()?,
+            (Part::Floods, true) => floods::measure()?,
+            (Part::Broker, true) => broker::measure()?,
+            (_, false) => {
+                let (host, name) = (Host::claim()?, format!("{part:?}").to_lowercase());
+                ensure!(
+                    host.rerun([&name])?.stdin(Stdio::null()).status()?.success(),
+                    "{name} failed"
+                );
+            }
+        }
     }
-    let rounds = (0..options.rounds.into()).map(|number| {
-        eprintln!("round {} of {}", number + 1, options.rounds);
-        run_round(number)
-    });
-    report::print(&rounds.collect::<Result<Vec<_>>>()?);
-    let solo = Host::claim()?;
-    ensure!(
-        solo.rerun(["--solo"])?.stdin(Stdio::null()).status()?.success(),
-        "a measurement failed"
-    );
     Ok(())
 }
 
-/// Each round starts with another subject, so that none always has the same place.
-fn run_round(number: usize) -> Result<Vec<Sample>> {
-    let mut samples = vec![Sample::new(); SUBJECTS.len()];
-    for index in (0..SUBJECTS.len()).map(|turn| (turn + number) % SUBJECTS.len()) {
-        let host = Host::claim()?;
-        let output = host.rerun([format!("--measure={index}")])?.stdin(Stdio::null()).output()?;
-        let log = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "measuring `{}` failed:\n{log}", SUBJECTS[index].name);
-        samples[index] = serde_json::from_slice(&output.stdout)?;
+fn compare_all(options: &Options) -> Result<()> {
+    let comparisons = compare::run(options.rounds.into(), &options.only)?;
+    if let Some(path) = &options.json {
+        fs::write(path, serde_json::to_string_pretty(&comparisons)? + "\n")?;
+        let read_back: Vec<_> = serde_json::from_slice(&fs::read(path)?)?;
+        fs::write(path.with_extension("svg"), report::chart(&read_back))?;
     }
-    Ok(samples)
-}
-
-fn measure(subject: &Subject) -> Result<Sample> {
-    let lab = Lab::start(subject.backend);
-    lab.packets.stop();
-    let mut shell = (subject.start)(&lab);
-    let durations = WORKLOADS.iter().map(|workload| {
-        (workload.prepare)();
-        Ok(shell.sh(workload.script).ok().parse()?)
-    });
-    durations.collect()
+    Ok(())
 }

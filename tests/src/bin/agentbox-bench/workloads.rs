@@ -1,43 +1,140 @@
-//! The work that each subject does.
+//! The work, and who is compared on it.
 
-use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, UdpSocket};
 use std::thread;
 
 use agentbox_lab::addresses::numbered;
-use agentbox_lab::world;
+use agentbox_lab::{kernel, world};
 
-/// One operation, repeated.
+use crate::subjects::Subject::{self, *};
+
+/// One comparison. Its first contestant is the baseline.
 pub struct Workload {
-    /// Its heading in the report.
     pub name: &'static str,
-    /// Starts the servers that it needs beyond the lab's own.
-    pub prepare: fn(),
-    /// Prints the median duration of the operation in nanoseconds.
-    pub script: &'static str,
+    pub contestants: Vec<Contestant>,
 }
 
-/// All workloads, in the order of the report.
-pub const WORKLOADS: [Workload; 2] = [
-    Workload {
-        name: "Connect, echo one byte, close",
-        prepare: serve_echo,
-        script: "stopwatch connect 5000 n0.example.test 7",
-    },
-    Workload {
-        name: "Look up a name that yields a new address",
-        prepare: || (),
-        script: "stopwatch lookup 1000 example.test",
-    },
-];
+#[derive(Clone)]
+pub struct Contestant {
+    pub name: &'static str,
+    pub subject: Subject,
+    /// Run by root on the lab's host, and not in the subject's shell.
+    pub is_outside: bool,
+    /// Prints durations in nanoseconds. `$ROUND` counts from 0.
+    pub script: String,
+}
 
-/// Serves one client at a time: a thread for each would cost more than any firewall, and hide it.
-fn serve_echo() {
-    let listener = world::enter(|| TcpListener::bind((numbered(0), 7))).expect("the port is free");
+fn inside(name: &'static str, script: &str, subjects: &[(&'static str, Subject)]) -> Workload {
+    let contestant = |&(name, subject): &(_, _)| {
+        let proxy = if subject == Squid { "export PROXY=3128; " } else { "" };
+        let script =
+            script.replace("SERVER", if subject == Dnsmasq { "127.0.0.1" } else { "192.0.2.53" });
+        Contestant { name, subject, is_outside: false, script: format!("{proxy}{script}") }
+    };
+    Workload { name, contestants: subjects.iter().map(contestant).collect() }
+}
+
+fn outside(name: &'static str, scripts: &[(&'static str, Subject, String)]) -> Workload {
+    let contestant = |(name, subject, script): &(_, _, String)| Contestant {
+        name: *name,
+        subject: *subject,
+        is_outside: true,
+        script: script.clone(),
+    };
+    Workload { name, contestants: scripts.iter().map(contestant).collect() }
+}
+
+/// In the order in which they run. The flood of lookups is last, as it fills every table.
+pub fn all() -> Vec<Workload> {
+    let (bare, ours) = (("no firewall", Bare), ("agentbox", Agentbox));
+    let containers = [("no firewall", BareContainer), ("agentbox", AgentboxContainer)];
+    let scale = [
+        ("1 sandbox, 4 rules", Agentbox),
+        ("10,000 rules", ManyRules),
+        ("1,000 sandboxes", ManySandboxes),
+    ];
+    let (ipset, dnsmasq) = (("iptables + ipset", Ipset), ("dnsmasq --nftset", Dnsmasq));
+
+    let connect = "EACH=1 stopwatch connect 500 n0.example.test 7";
+    let tls = "handshakes 100 n0.example.test";
+    let lookup = |first| {
+        format!("EACH=1 FIRST=$(({first} + ROUND % 25 * 40)) stopwatch lookup 40 example.test")
+    };
+    let bubblewrap = "load start 2 bwrap --unshare-user --unshare-pid --ro-bind / / --proc /proc --dev /dev true";
+    let cgroup = kernel::slice().replace("agentbox.slice", "ready");
+    vec![
+        inside(
+            "Connect, echo a byte, close",
+            connect,
+            &[bare, ours, ipset, ("Squid CONNECT", Squid)],
+        ),
+        inside("The same in a container", connect, &containers),
+        inside("The same at scale", connect, &scale),
+        outside(
+            "The same by a process of the host",
+            &[
+                ("agentbox stopped", Bare, connect.into()),
+                ("1,000 sandboxes", ManySandboxes, connect.into()),
+            ],
+        ),
+        inside("New TLS connection", tls, &[bare, ours, ipset]),
+        inside("New TLS connection in a container", tls, &containers),
+        inside("Send 1 MiB over TCP", "load stream 200 n0.example.test 9", &[bare, ours, ipset]),
+        inside(
+            "Send a datagram of 64 bytes",
+            "load datagrams 20000 n0.example.test 9",
+            &[bare, ours, ipset],
+        ),
+        inside("Look up a new address", &lookup(0), &[bare, ours, dnsmasq]),
+        inside("Look up a new address at scale", &lookup(1000), &scale),
+        outside(
+            "Start to exit of `true`, native",
+            &[
+                (
+                    "bubblewrap entering a cgroup",
+                    Bare,
+                    format!("mkdir -p {cgroup}; CGROUP={cgroup}/cgroup.procs {bubblewrap}"),
+                ),
+                ("agentbox", Agentbox, "load start 2 agentboxctl run --native -- true".into()),
+                ("bubblewrap alone", Bare, bubblewrap.into()),
+            ],
+        ),
+        outside(
+            "Start to exit of `true`, container",
+            &[
+                ("docker run", BareContainer, "load start 1 docker run --rm lab true".into()),
+                (
+                    "agentbox",
+                    AgentboxContainer,
+                    "load start 1 agentboxctl run --image lab -- true".into(),
+                ),
+            ],
+        ),
+        inside(
+            "A lookup among 64 at once",
+            "load lookups 2000 SERVER $((3000 + ROUND % 30 * 2000))",
+            &[dnsmasq, ours, bare],
+        ),
+    ]
+}
+
+/// Each serves one client at a time: a thread for each would cost more than any firewall, and hide it.
+pub fn serve() {
+    let listen =
+        |port| world::enter(|| TcpListener::bind((numbered(0), port))).expect("the port is free");
+    let (echo, sink) = (listen(7), listen(9));
     thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
+        for mut stream in echo.incoming().flatten() {
             let mut byte = [0];
             while stream.read_exact(&mut byte).and_then(|()| stream.write_all(&byte)).is_ok() {}
         }
     });
+    thread::spawn(move || {
+        for stream in sink.incoming().flatten() {
+            let _ = io::copy(&mut io::BufReader::with_capacity(1 << 20, stream), &mut io::sink());
+        }
+    });
+    // Never read: the kernel drops what does not fit, and the sender's cost is all that counts.
+    std::mem::forget(world::enter(|| UdpSocket::bind((numbered(0), 9))).expect("the port is free"));
 }
