@@ -22,8 +22,10 @@ pub struct Size {
 pub fn run(lab: &Lab, size: Size) {
     let fleet = Fleet::start(lab, "'allowed.test:*'");
     let listener = Listener::start();
+    // Each try is a new process, so the pause keeps the total load the same at any size.
+    let pause = size.containers as f64 / 25.0;
     // The lookup is apart because it fails, slowly, while there is no daemon.
-    let repeat = |work: String| format!("for i in $(seq 5000); do {work}; sleep 0.2; done");
+    let repeat = |work: String| format!("for i in $(seq 5000); do {work}; sleep {pause}; done");
     let script = format!(
         "probe tcp allowed.test 80; dial stay {A} {} & {} & {}",
         echo::PORT,
