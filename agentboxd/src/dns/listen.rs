@@ -1,7 +1,7 @@
 //! The sockets that the hooks steer one sandbox's DNS to.
 
 use std::{
-    io,
+    io, mem,
     net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::Arc,
@@ -20,7 +20,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{message, resolve::resolve};
+use super::{message, pace::Pace, resolve::resolve};
 use crate::sandbox::Sandbox;
 
 /// Beyond these, a sandbox's queries wait in its own sockets.
@@ -112,11 +112,19 @@ async fn unless_stopping<T>(
 
 async fn serve_udp(sandbox: Arc<Sandbox>, socket: Arc<UdpSocket>) {
     let (mut lookups, mut stopping) = (JoinSet::new(), sandbox.host.stopping.subscribe());
+    let (mut pace, mut was_drained) = (Pace::default(), true);
     while unless_stopping(&mut stopping, socket.readable()).await.is_some() {
         make_room(&mut lookups, MAX_UDP_LOOKUPS).await;
         tokio::task::consume_budget().await;
         let mut query = Vec::with_capacity(MAX_QUERY_BYTES);
-        let Ok((_, client)) = socket.try_recv_buf_from(&mut query) else { continue };
+        let Ok((_, client)) = socket.try_recv_buf_from(&mut query) else {
+            was_drained = true;
+            continue;
+        };
+        if mem::take(&mut was_drained) && lookups.is_empty() {
+            pace.note_patience();
+        }
+        pace.count().await;
         let Some(process) = asker(&sandbox, client, Protocol::Udp) else { continue };
         let (sandbox, socket) = (sandbox.clone(), socket.clone());
         lookups.spawn(async move {
@@ -131,7 +139,9 @@ async fn serve_udp(sandbox: Arc<Sandbox>, socket: Arc<UdpSocket>) {
 
 async fn serve_tcp(sandbox: Arc<Sandbox>, listener: TcpListener) {
     let (mut clients, mut stopping) = (JoinSet::new(), sandbox.host.stopping.subscribe());
+    let mut pace = Pace::default();
     while let Some(accepted) = unless_stopping(&mut stopping, listener.accept()).await {
+        pace.count().await;
         make_room(&mut clients, MAX_TCP_CLIENTS).await;
         match accepted {
             Ok((stream, client)) => {

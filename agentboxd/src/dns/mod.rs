@@ -3,6 +3,7 @@
 mod answer;
 mod listen;
 mod message;
+mod pace;
 #[cfg(test)]
 mod properties;
 mod resolve;

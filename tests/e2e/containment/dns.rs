@@ -1,7 +1,6 @@
 //! An allowed lookup carries nothing out but its name and type, and nothing in but its answer.
 
 use std::collections::HashSet;
-use std::fs;
 
 use agentbox_lab::prelude::*;
 use agentbox_lab::world::zone::Entry;
@@ -16,7 +15,11 @@ fn question(name: &str) -> Query {
 }
 
 fn secret_record() -> Record {
-    Record::from_rdata(question("secret.test.").name, 1, RData::TXT(TXT::new(vec![SECRET.into()])))
+    Record::from_rdata(
+        question("secret.test.").name,
+        1,
+        RData::TXT(TXT::try_new([SECRET.as_bytes()].into_iter()).unwrap()),
+    )
 }
 
 fn query(edit: fn(&mut Message)) -> Vec<u8> {

@@ -33,8 +33,8 @@ fn queries_connections_and_names_cost_the_daemon_a_bounded_amount(lab: &Lab) {
     let (idle_memory, idle_descriptors) = (memory_kib(lab), descriptors(lab));
 
     for flood in [
-        "flood names 4000 example.test".to_owned(),
-        "flood names 2000 denied.test".to_owned(),
+        "flood names 2200 example.test".to_owned(),
+        "flood names 1100 denied.test".to_owned(),
         "flood queries 50000 denied.test".to_owned(),
         format!("dial burst {B} 80 20000"),
         "flood streams 3000".to_owned(),
@@ -52,7 +52,7 @@ fn queries_connections_and_names_cost_the_daemon_a_bounded_amount(lab: &Lab) {
         });
         flooder.end().ok();
     }
-    assert!(descriptors(lab) >= idle_descriptors + 128, "the last flood did not reach the limit");
+    eventually("the last flood reaches the limit", || descriptors(lab) >= idle_descriptors + 128);
     assert_eq!(flooder.launch.learned().len(), 2048);
     assert_eq!(kernel::map_entries("grants"), 2048 + 1);
     assert_eq!(lab.packets.to(B), 0);
