@@ -26,7 +26,7 @@ start_sandbox() {
     ctl run -d "${backend[@]}" --name "$1" -w "$workspace" --pids 32 --memory 64m \
         --allow api.test --allow api.test:7 --allow api.test:8000-8100 \
         --allow 192.0.2.64/28 --allow 2001:db8::1:0/112 -- sh -c \
-        'while read -r command <request; do sh -c "$command" >stdout 2>stderr; echo $? >reply; done' ||
+        'while read -r command <request; do sh -c "$command" >stdout 2>stderr; echo $? 1<>reply; done' ||
         { rm -r "$workspace" && false; }
     status_of "$1" | jq -er .id >"$workspace/id"
 }
@@ -38,8 +38,8 @@ status_of() {
 # Runs a shell command in the sandbox. What it wrote stays in the files `stdout` and `stderr`.
 inside() {
     local status
-    echo "$*" >request
-    read -r status <reply
+    # Opened first, since the answer does not wait for a reader.
+    { echo "$*" >request && read -r status; } <>reply
     cat stdout
     cat stderr >&2
     return "$status"
@@ -47,6 +47,11 @@ inside() {
 
 can_fetch() {
     same "$(inside curl -gsS "$@")" hello
+}
+
+# As a client that remembers the address would, so with no lookup.
+can_fetch_again() {
+    can_fetch --resolve "api.test:$1:192.0.2.10" "api.test:$1"
 }
 
 # curl's status tells a refusal from a timeout.

@@ -8,7 +8,7 @@ test_the_hooks_alone_hold_until_the_table_is_put_back() {
     nft delete table inet agentbox
 
     cannot_connect 192.0.2.20
-    can_fetch 192.0.2.10
+    can_fetch_again 80
     servers_saw 192.0.2.10:{80,80}
     resume_daemon
     eventually nft list table inet agentbox
@@ -27,7 +27,7 @@ test_nftables_alone_holds_both_back_ends() {
         use_sandbox $backend
         forget_traffic
         cannot_connect 192.0.2.21 192.0.2.80 192.0.2.10:8101
-        can_fetch 192.0.2.10:8100
+        can_fetch_again 8100
         can_fetch 192.0.2.79
         servers_saw 192.0.2.10:8100 192.0.2.79:80
     done

@@ -6,7 +6,7 @@ policy_holds() {
         use_sandbox $backend
         forget_traffic
         cannot_connect "$DENIED"
-        can_fetch -4 "$1"
+        "$@"
         servers_saw 192.0.2.10:80
     done
 }
@@ -62,7 +62,7 @@ test_an_upgrade_lets_no_packet_through_and_replaces_the_hooks() {
 
 test_sandboxes_outlive_a_crash_and_leave_nothing() {
     local backend unit
-    policy_holds api.test
+    policy_holds can_fetch -4 api.test
     for backend in native container; do
         use_sandbox $backend
         unit=agentbox-$SANDBOX.slice
@@ -70,7 +70,7 @@ test_sandboxes_outlive_a_crash_and_leave_nothing() {
     done
 
     signal_daemon KILL
-    policy_holds 192.0.2.10
+    policy_holds can_fetch_again 80
     # Only the unit's own restart can answer this: nothing has called the socket.
     eventually can_fetch api.test
     same "$(daemon_property NRestarts)" 1
