@@ -81,6 +81,8 @@ pub async fn run(options: Options) -> Result<()> {
     sandbox::restore_all(&daemon);
     daemon.host.follow_tunnels().await;
     daemon.host.guard().await?;
+    // Loading the hooks parsed all of the kernel's types.
+    crate::host::sys::trim_heap();
     serve(&daemon).await
 }
 

@@ -16,7 +16,7 @@ use super::Denial;
 use crate::{
     clock,
     daemon::Daemon,
-    host::{cgroup::CgroupId, descriptors::readable},
+    host::{cgroup::CgroupId, sys::readable},
     kernel::{
         connections::Connection, maps::server_name, namespace::Namespace, nft::Refusal, protocol_of,
     },

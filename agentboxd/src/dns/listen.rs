@@ -124,7 +124,7 @@ async fn serve_udp(sandbox: Arc<Sandbox>, socket: Arc<UdpSocket>) {
         if mem::take(&mut was_drained) && lookups.is_empty() {
             pace.note_patience();
         }
-        pace.count().await;
+        pace.count(sandbox.cgroup.id).await;
         let Some(process) = asker(&sandbox, client, Protocol::Udp) else { continue };
         let (sandbox, socket) = (sandbox.clone(), socket.clone());
         lookups.spawn(async move {
@@ -141,7 +141,7 @@ async fn serve_tcp(sandbox: Arc<Sandbox>, listener: TcpListener) {
     let (mut clients, mut stopping) = (JoinSet::new(), sandbox.host.stopping.subscribe());
     let mut pace = Pace::default();
     while let Some(accepted) = unless_stopping(&mut stopping, listener.accept()).await {
-        pace.count().await;
+        pace.count(sandbox.cgroup.id).await;
         make_room(&mut clients, MAX_TCP_CLIENTS).await;
         match accepted {
             Ok((stream, client)) => {

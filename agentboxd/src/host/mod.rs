@@ -3,7 +3,6 @@
 pub mod addresses;
 pub mod capabilities;
 pub mod cgroup;
-pub mod descriptors;
 pub mod files;
 pub mod hazards;
 pub mod limits;
@@ -11,4 +10,5 @@ pub mod name_service;
 pub mod netns;
 pub mod process;
 pub mod service;
+pub mod sys;
 pub mod systemd;

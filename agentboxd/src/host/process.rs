@@ -9,7 +9,7 @@ use std::{
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use serde::{Deserialize, Serialize};
 
-use super::descriptors;
+use super::sys;
 
 /// A pid, and when its process started, in the ticks of `/proc`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -88,7 +88,7 @@ impl Process {
     }
 
     pub async fn ended(self) {
-        if let Ok(pidfd) = self.pidfd().and_then(descriptors::readable)
+        if let Ok(pidfd) = self.pidfd().and_then(sys::readable)
             && pidfd.readable().await.is_ok()
         {
             return;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use sd_notify::NotifyState;
 
-use super::descriptors;
+use super::sys;
 
 pub struct Service {
     /// From the socket unit and the descriptor store, by name.
@@ -21,7 +21,7 @@ impl Service {
     /// Must be called once, before the daemon opens any descriptor of its own.
     pub fn inherit() -> Result<Self> {
         let mut inherited = HashMap::<_, Vec<_>>::new();
-        for (fd, name) in descriptors::passed().context("cannot take systemd's descriptors")? {
+        for (fd, name) in sys::passed().context("cannot take systemd's descriptors")? {
             inherited.entry(name).or_default().push(fd);
         }
         Ok(Self { inherited: Mutex::new(inherited) })

@@ -21,8 +21,8 @@ use rustix::{
 
 use crate::host::{
     cgroup::{Cgroup, CgroupId},
-    descriptors::pin_setsockopt,
     files::{make_dir, names_in, or_absent},
+    sys::pin_setsockopt,
 };
 
 const BPFFS: &str = "/sys/fs/bpf";

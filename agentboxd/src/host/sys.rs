@@ -1,6 +1,6 @@
-//! What the daemon does with descriptors that Rust cannot check.
+//! The calls that Rust cannot check.
 
-#![expect(unsafe_code, reason = "a descriptor's life is a matter of protocol here")]
+#![expect(unsafe_code, reason = "each has its own note")]
 
 use std::{
     ffi::CString,
@@ -48,4 +48,13 @@ pub fn pin_setsockopt(hook: BorrowedFd<'_>, cgroup: BorrowedFd<'_>, pin: &Path) 
     let path = CString::new(pin.as_os_str().as_bytes())?;
     let [first, second]: [i32; 2] = bytemuck::cast(path.as_ptr().expose_provenance() as u64);
     bpf(OBJ_PIN, [first, second, link.as_raw_fd(), 0]).map(drop)
+}
+
+/// Gives freed memory back to the system, which glibc does not do for the middle of its heap.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only chunks that are free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
