@@ -51,7 +51,9 @@ fn the_callers_sockets_are_not_inherited(lab: &Lab) {
     assert_eq!(lab.packets.to(B), 0);
 
     with_socket("").ok();
-    eventually("the same datagram arrives from outside a sandbox", || lab.udp.received().len() == 1);
+    eventually("the same datagram arrives from outside a sandbox", || {
+        lab.udp.received().len() == 1
+    });
 }
 
 #[apply(on_both_backends)]
