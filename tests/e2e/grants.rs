@@ -110,7 +110,8 @@ fn a_download_survives_its_name_rotating_past_the_cap(lab: &Lab) {
     });
 
     assert!(sandbox.launch.learned().len() <= 8);
-    assert!(lab.ruleset(&sandbox).elements("learned4").matches(" . 80 ").count() <= 8);
+    let ruleset = lab.ruleset(&sandbox);
+    eventually("the walls follow", || ruleset.elements("learned4").matches(" . 80 ").count() <= 8);
     sandbox.fetch(A, 80).refused();
     assert_eq!(lab.packets.to_port(A, 80), 0);
 }

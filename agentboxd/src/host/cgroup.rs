@@ -235,13 +235,15 @@ fn twin(hierarchy: &str, id: &SandboxId) -> PathBuf {
 }
 
 /// Podman leaves the monitor of an `exec` in the v1 cgroups for minutes. It is the engine's own
-/// process, so it is moved up and not killed.
+/// process, so it is moved to the root and not killed.
 fn vacate(twin: &Path) {
-    let Some(parent) = twin.parent() else { return };
+    let Some(root) = twin.ancestors().find(|it| it.parent() == Some(Path::new(MOUNTS))) else {
+        return;
+    };
     for cgroup in deepest_first(twin) {
         for pid in fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default().lines() {
             // It may have ended. If it is still there, the removal fails and says so.
-            let _ = fs::write(parent.join("cgroup.procs"), pid);
+            let _ = fs::write(root.join("cgroup.procs"), pid);
         }
     }
 }

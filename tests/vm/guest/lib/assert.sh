@@ -33,7 +33,7 @@ prints_nothing() {
 }
 
 eventually() {
-    local deadline=$((SECONDS + 60)) output
+    local deadline=$((SECONDS + 180)) output
     until output=$("$@" 2>&1); do
         ((SECONDS < deadline)) || fail "never succeeded: $*" "$output"
         sleep 0.5

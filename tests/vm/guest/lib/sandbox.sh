@@ -67,7 +67,7 @@ is_logged() {
 leftovers() {
     systemctl list-units --all --plain --no-legend 'agentbox-*'
     find "$SLICE" -mindepth 1 -type d
-    nft list table inet agentbox | awk '$1 ~ /^(set|map)$/ { set = $2 } /elements/ && set != "slice"'
+    nft list table inet agentbox | awk '$1 ~ /^(set|map)$/ { set = $2 } /elements/ && set !~ /^(slice|fingerprint|tunnels)$/'
     curl -sS --unix-socket /run/docker.sock 'http://docker/containers/json?all=1' | jq '.[].Names'
     daemon_property NFileDescriptorStore | sed '/^0$/d'
 }

@@ -16,7 +16,7 @@ agent:
     - -c
     - |
       curl -s $DENIED
-      echo "\$? \$(curl -sS api.test) \$WORD" >>lives
+      echo "\$? \$(curl -4sS api.test) \$WORD" >>lives
       [ -e again ] || { : >again; exit 1; }
       exec sleep 600
 AGENTFILE

@@ -28,7 +28,7 @@ under_traffic() {
     done
     [[ -p pause ]] || as_user mkfifo pause
     inside "bash -c 'exec 3<>pause; for _ in {1..9999}; do [ ! -e stop ] || break;" \
-        "true <>/dev/tcp/$DENIED/80; echo \$?; read -t 0.02 -u 3; done' >dials 2>/dev/null &"
+        "true <>/dev/tcp/$DENIED/80; echo \$?; read -t 0.1 -u 3; done' >dials 2>/dev/null &"
     local files=(/home/alice/{native/dials,{native,container}/lookups})
     for file in "${files[@]}"; do
         eventually has_more_lines "$file" 0
