@@ -9,6 +9,7 @@ use std::{
 
 use agentbox_api::SandboxId;
 use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -234,16 +235,14 @@ fn twin(hierarchy: &str, id: &SandboxId) -> PathBuf {
     format!("{MOUNTS}/{hierarchy}{}", path(id)).into()
 }
 
-/// Podman leaves the monitor of an `exec` in the v1 cgroups for minutes. It is the engine's own
-/// process, so it is moved to the root and not killed.
+/// Podman leaves the monitor of an `exec` in the v1 cgroups for minutes after its container has
+/// gone. v1 has no `cgroup.kill`, and moving it out of a cpuset would take CAP_SYS_NICE.
 fn vacate(twin: &Path) {
-    let Some(root) = twin.ancestors().find(|it| it.parent() == Some(Path::new(MOUNTS))) else {
-        return;
-    };
     for cgroup in deepest_first(twin) {
-        for pid in fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default().lines() {
+        let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+        for pid in members.lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)) {
             // It may have ended. If it is still there, the removal fails and says so.
-            let _ = fs::write(root.join("cgroup.procs"), pid);
+            let _ = kill_process(pid, Signal::KILL);
         }
     }
 }

@@ -37,7 +37,7 @@ fn inside(name: &'static str, script: &str, subjects: &[(&'static str, Subject)]
 
 fn outside(name: &'static str, scripts: &[(&'static str, Subject, String)]) -> Workload {
     let contestant = |(name, subject, script): &(_, _, String)| Contestant {
-        name: *name,
+        name,
         subject: *subject,
         is_outside: true,
         script: script.clone(),
