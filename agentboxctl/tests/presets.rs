@@ -85,7 +85,7 @@ fn bash_completes_commands_and_flags_but_no_internal_command() {
         let output = Command::new("bash").args(["-c", &script]).current_dir(&home).output();
         String::from_utf8(output.unwrap().stdout).unwrap()
     };
-    assert_eq!(complete("re"), "revoke\n");
+    assert_eq!(complete("re"), "revoke reload\n");
     assert_eq!(complete("run --pres"), "--preset\n");
     for shell in ["zsh", "fish"] {
         assert!(agentboxctl(home.path(), &format!("completions {shell}"), 0).contains("deny-log"));

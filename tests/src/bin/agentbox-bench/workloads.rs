@@ -36,9 +36,9 @@ fn inside(name: &'static str, script: &str, subjects: &[(&'static str, Subject)]
 }
 
 fn outside(name: &'static str, scripts: &[(&'static str, Subject, String)]) -> Workload {
-    let contestant = |(name, subject, script): &(_, _, String)| Contestant {
+    let contestant = |&(name, subject, ref script): &(&'static str, Subject, String)| Contestant {
         name,
-        subject: *subject,
+        subject,
         is_outside: true,
         script: script.clone(),
     };
