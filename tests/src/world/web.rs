@@ -85,6 +85,8 @@ impl Web {
 
 impl State {
     fn serve(&self, stream: TcpStream, tls: Option<Arc<ServerConfig>>) -> io::Result<()> {
+        // A handshake is several writes, and each would wait for a delayed acknowledgement.
+        stream.set_nodelay(true)?;
         let local = stream.local_addr()?;
         let address = local.ip().to_canonical();
         self.connections.lock().unwrap().push(SocketAddr::new(address, local.port()));

@@ -62,7 +62,7 @@ impl Subject {
             Self::Squid => {
                 let settings = "http_port 3128\nacl allowed dstdomain .example.test\nhttp_access allow allowed\n\
                     http_access deny all\ncache deny all\naccess_log stdio:/tmp/access.log\ncache_log /tmp/squid.log\n\
-                    pid_filename none\npinger_enable off\n";
+                    cache_effective_user alice\npid_filename none\npinger_enable off\n";
                 fs::write("/tmp/squid.conf", settings).expect("/tmp is ours");
                 let squid = Process::spawn(ROOT.command("squid").args(["-N", "-f", "/tmp/squid.conf"]));
                 eventually("Squid listens", || std::net::TcpStream::connect((LOOPBACK, 3128)).is_ok());
