@@ -135,21 +135,21 @@ fn start_list(tokens: &[Token<'_>], key: &str, item: &str) -> Edit {
 
 fn drop_item(text: &str, tokens: &[Token<'_>], at: usize) -> Edit {
     let (before, item) = (&tokens[at - 1], &tokens[at]);
-    let part = match tokens.get(at + 1) {
-        _ if before.text == "-" => before.start..item.end(),
-        Some(after) if after.text == "," && !before.text.ends_with(':') => item.start..after.end(),
+    let (first, last) = match tokens.get(at + 1) {
+        _ if before.text == "-" => (before, item),
+        Some(after) if after.text == "," && !before.text.ends_with(':') => (item, after),
         _ if before.text == "," && before.line == item.line => {
             return (before.start..item.end(), String::new());
         }
         _ if before.text.ends_with(':') => return (item.span(), "[]".into()),
-        _ => item.span(),
+        _ => (item, item),
     };
-    let rest = text[part.end..item.line.end].trim_start();
-    if rest.is_empty() && text[item.line.start..part.start].trim().is_empty() {
-        let end = text[item.line.end..].find('\n').map_or(text.len(), |n| item.line.end + n + 1);
-        return (item.line.start..end, String::new());
+    let rest = text[last.end()..last.line.end].trim_start();
+    if rest.is_empty() && text[first.line.start..first.start].trim().is_empty() {
+        let end = text[last.line.end..].find('\n').map_or(text.len(), |n| last.line.end + n + 1);
+        return (first.line.start..end, String::new());
     }
-    (part.start..item.line.end - rest.len(), String::new())
+    (first.start..last.line.end - rest.len(), String::new())
 }
 
 /// A word, a quoted string or a bracket, outside comments.
@@ -254,6 +254,17 @@ mod tests {
         let (without, with) =
             both("network:\n  allow:\n    «- 'NEW.test.' »# why\n    - a.test\n«    - new.test\n»");
         assert_eq!(remove(&with, List::Allow, &rule()), Some(without));
+    }
+
+    #[test]
+    fn a_rule_is_removed_with_its_dash_or_comma_from_another_line() {
+        for marked in [
+            "network:\n  allow:\n  - a.test\n«  -\n    new.test\n»",
+            "network:\n  allow: [«new.test\n    , »a.test]\n",
+        ] {
+            let (without, with) = both(marked);
+            assert_eq!(remove(&with, List::Allow, &rule()), Some(without));
+        }
     }
 
     #[test]
