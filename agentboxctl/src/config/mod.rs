@@ -11,6 +11,7 @@ pub mod validate;
 pub mod values;
 
 use std::{
+    collections::BTreeMap,
     io,
     path::{self, Path, PathBuf},
 };
@@ -83,14 +84,16 @@ pub fn merge(
         let named = named.into_iter().take(MAX_PROFILES);
         profiles.extend(named.map(|(name, _, node)| (name, node, layer)));
     }
+    // The other profiles are read for their faults. An entry of `credentials` may be complete only
+    // with those that it would be laid over.
+    let (inherited, mut unused) = (settings.credentials.clone(), BTreeMap::new());
+    let fresh = || Settings { credentials: inherited.clone(), ..Settings::default() };
     for &(name, node, layer) in &profiles {
         let is_used = Some(name) == profile;
         let check_host = is_used || check == HostCheck::All;
         let layer = Layer { is_profile: true, check_host, ..layer };
-        // An entry of `credentials` may be complete only with the one that it is laid over.
-        let mut unused =
-            Settings { credentials: settings.credentials.clone(), ..Settings::default() };
-        layer.apply(&layer.section(node), if is_used { &mut settings } else { &mut unused });
+        let target = if is_used { &mut settings } else { unused.entry(name).or_insert_with(fresh) };
+        layer.apply(&layer.section(node), target);
     }
     let names = Vec::from_iter(profiles.iter().map(|(name, ..)| printable(name).into_owned()));
     let is_known = profile.is_none_or(|wanted| profiles.iter().any(|(name, ..)| *name == wanted));

@@ -107,6 +107,20 @@ profiles:
 }
 
 #[test]
+fn a_profiles_credential_is_complete_whichever_profile_is_used() {
+    let defaults = "profiles: {lab: {credentials: {service: git, name: lab, from: {env: L}}}}";
+    let file = "
+credentials: {service: git, from: {env: G}}
+profiles:
+  offline: {credentials: []}
+  narrow: {credentials: {service: git, repositories: a/b}}
+  lab: {credentials: {name: lab, repositories: a/b}}";
+    let count = |profile| read(&[defaults, file], profile).map(|it| it.credentials.len());
+    let profiles = [None, Some("offline"), Some("narrow"), Some("lab")];
+    assert_eq!(profiles.map(count), [1, 0, 1, 2].map(Ok));
+}
+
+#[test]
 fn size_rules_and_aliases_are_bounded() {
     assert!(problems(&"#".repeat((1 << 20) + 1)).contains("1 MiB"));
     let half = "a.test,".repeat(MAX_RULES / 2 + 1);
