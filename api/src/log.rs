@@ -115,7 +115,7 @@ pub struct Entry {
     pub request: Option<String>,
     /// For [`Kind::Policy`], what changed, such as `allow example.com for 10m`.
     pub change: Option<String>,
-    /// For [`Kind::Policy`], the user who changed it; `null` when a deadline passed.
+    /// For [`Kind::Policy`], the user who changed it; `null` if the daemon did.
     pub uid: Option<u32>,
     /// False if audit mode let it pass, and for what is no denial.
     pub enforced: bool,

@@ -41,8 +41,8 @@ fn describe(entry: &Entry) -> String {
         Kind::Request => "request",
         Kind::Lost => return format!("lost     {} denials, enforced but not logged", entry.count),
         Kind::Policy => {
-            let who = entry.uid.map_or("as its time ran out".into(), |uid| format!("by uid {uid}"));
-            return format!("policy   {}, {who}", entry.change.as_deref().unwrap_or("changed"));
+            let who = entry.uid.map(|uid| format!(", by uid {uid}")).unwrap_or_default();
+            return format!("policy   {}{who}", entry.change.as_deref().unwrap_or("changed"));
         }
     };
     let mut text = match destination(entry) {
@@ -112,9 +112,11 @@ mod tests {
     }
 
     #[test]
-    fn a_policy_change_says_who_made_it() {
+    fn a_policy_change_says_who_made_it_if_a_user_did() {
         let (change, uid) = (Some("allow a.test".into()), Some(1000));
         let entry = Entry { kind: Kind::Policy, change, uid, ..entry("a.test", Reason::Outage) };
         assert_eq!(describe(&entry), "policy   allow a.test, by uid 1000");
+        let entry = Entry { change: Some("flagged ungated".into()), uid: None, ..entry };
+        assert_eq!(describe(&entry), "policy   flagged ungated");
     }
 }
