@@ -100,6 +100,17 @@ fn no_way_of_putting_a_file_in_place_works(lab: &Lab) {
 }
 
 #[apply(on_native)]
+fn a_preset_that_is_a_link_into_the_workspace_waits_for_the_user_too(lab: &Lab) {
+    write("ours.yaml", "network:");
+    ALICE.sh("to=~/.config/agentbox/presets; mkdir -p $to && ln -s $PWD/ours.yaml $to").ok();
+    lab.launch("--preset ours").run(&["sh", "-c", &format!("echo '{WIDE}' > ours.yaml")]).exits(0);
+    expect_unconfirmed(lab, "--preset ours");
+
+    ALICE.sh("agentboxctl trust ours.yaml").ok();
+    lab.launch("--preset ours").run(&["probe", "tcp", "denied.test", "80"]).prints(B);
+}
+
+#[apply(on_native)]
 fn the_users_own_files_need_no_ceremony(lab: &Lab) {
     let fetch = |flags| lab.launch(flags).run(&["probe", "tcp", "allowed.test", "80"]);
     for _ in 0..3 {

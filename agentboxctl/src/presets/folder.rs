@@ -10,7 +10,7 @@ use agentbox_policies::Preset;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::registry::{Found, Registry};
-use crate::{config::folders, policy_flags};
+use crate::{config::folders, policy_flags, terminal::say, trust};
 
 const GENERATED: &str =
     "# `agentboxctl presets refresh` replaces this file, unless you remove this line.";
@@ -35,7 +35,9 @@ impl Folder {
 
     pub fn read(&self) -> Result<Vec<Preset>> {
         let read = |(name, path): (String, PathBuf)| {
-            let text = policy_flags::read(&path)?;
+            // No sandbox can write to our own folder, but one may to where a link in it leads.
+            let is_linked = path.ancestors().take(2).any(Path::is_symlink);
+            let text = if is_linked { trust::read(&path) } else { policy_flags::read(&path) }?;
             Ok(Preset::from_yaml(&name, &text, &path.to_string_lossy())?)
         };
         self.files()?.into_iter().map(read).collect()
@@ -75,7 +77,9 @@ impl Folder {
 
     /// The settings that point the registry's tool at the user's mirror.
     pub fn mirror(&self, registry: Registry) -> Option<PathBuf> {
-        Some(self.0.as_ref()?.join(mirror_file(registry))).filter(|path| path.is_file())
+        let path = Some(self.0.as_ref()?.join(mirror_file(registry))).filter(|it| it.is_file())?;
+        // It gets mounted, so a sandbox's link here would choose what the next one sees.
+        trust::resolve(&path).map_err(|error| say(format_args!("warning: {error:#}"))).ok()
     }
 
     pub fn keep(&self, registry: Registry, found: &Found) -> Result<()> {
