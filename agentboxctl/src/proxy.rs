@@ -6,7 +6,7 @@ use agentbox_policies::{Destination, Moment, Network, Policy};
 
 use crate::terminal::say;
 
-const VARIABLES: [&str; 6] =
+pub const VARIABLES: [&str; 6] =
     ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
 const RISK: &str = "allows everything behind it, whatever the policy's other rules say";
 

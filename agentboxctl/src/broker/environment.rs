@@ -6,12 +6,9 @@ use agentbox_policies::{Moment, Network, Policy};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Broker, Credential, Key, Repository, Service, Sight, Source};
-use crate::{run::Workload, terminal::say};
+use crate::{proxy, run::Workload, terminal::say};
 
 type Variables = BTreeMap<String, String>;
-
-const PROXIES: [&str; 6] =
-    ["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"];
 
 /// The credentials that this run will have. No key is fetched yet.
 pub fn select(
@@ -91,11 +88,23 @@ pub fn announce(
     if let Some(at) = args_at {
         workload.command.splice(at..at, args);
     }
-    if PROXIES.iter().any(|name| variables.contains_key(*name)) {
-        let names = ["no_proxy", "NO_PROXY"];
-        let given = names.iter().find_map(|name| variables.get(*name));
-        let list = given.map_or("127.0.0.1".into(), |list| format!("{list},127.0.0.1"));
-        variables.extend(names.map(|name| (name.into(), list.clone())));
+    if proxy::VARIABLES.iter().any(|name| variables.contains_key(*name)) {
+        bypass_proxy(variables);
+    }
+}
+
+/// Keeps requests for the broker from going to the workload's proxy.
+fn bypass_proxy(variables: &mut Variables) {
+    let names = ["no_proxy", "NO_PROXY"];
+    let either = names.iter().find_map(|name| variables.get(*name)).cloned();
+    for name in names {
+        let list = match variables.get(name).or(either.as_ref()) {
+            // Most clients take a star for every host only if it stands alone.
+            Some(list) if list == "*" => list.clone(),
+            Some(list) => format!("{list},127.0.0.1"),
+            None => "127.0.0.1".into(),
+        };
+        variables.insert(name.into(), list);
     }
 }
 
@@ -129,4 +138,22 @@ fn configure_git(variables: &mut Variables, key: String, value: String) {
     variables.insert(format!("GIT_CONFIG_KEY_{count}"), key);
     variables.insert(format!("GIT_CONFIG_VALUE_{count}"), value);
     variables.insert("GIT_CONFIG_COUNT".into(), (count + 1).to_string());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bypassed(given: &[(&str, &str)]) -> String {
+        let mut variables = given.iter().map(|&(name, list)| (name.into(), list.into())).collect();
+        bypass_proxy(&mut variables);
+        format!("{} {}", variables["no_proxy"], variables["NO_PROXY"])
+    }
+
+    #[test]
+    fn the_broker_is_added_to_what_bypasses_a_proxy_and_nothing_is_taken_away() {
+        assert_eq!(bypassed(&[]), "127.0.0.1 127.0.0.1");
+        assert_eq!(bypassed(&[("NO_PROXY", "*")]), "* *");
+        assert_eq!(bypassed(&[("no_proxy", "a"), ("NO_PROXY", "b")]), "a,127.0.0.1 b,127.0.0.1");
+    }
 }
