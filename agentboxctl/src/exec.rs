@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use agentbox_api::Backend;
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use crate::{container, daemon, native};
 
@@ -25,6 +25,9 @@ pub struct Args {
 pub async fn main(args: Args) -> Result<u8> {
     let daemon = daemon::connect().await?;
     let sandbox = daemon::find(&daemon, &args.sandbox).await?;
+    if let Some(container) = &sandbox.container {
+        bail!("the engine started this sandbox; use `docker exec {container:.12}` or Podman's");
+    }
     let tty = args.tty || !args.no_tty && native::have_terminal();
     match sandbox.backend {
         Backend::Native => native::enter::exec(&daemon, &sandbox, &args.command, tty).await,
