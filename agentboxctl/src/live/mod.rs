@@ -20,6 +20,7 @@ use rewrite::List;
 use save::PolicyFile;
 
 use crate::{
+    config::AGENTFILE,
     daemon::{self, Daemon},
     policy_flags, when,
 };
@@ -50,7 +51,7 @@ impl Change {
         let daemon = daemon::connect().await?;
         let sandbox = daemon::find(&daemon, &self.sandbox).await?;
         let path = self.save.clone().map(|path| {
-            path.or_else(|| origin::find(&sandbox.id)).unwrap_or_else(|| "Agentfile".into())
+            path.or_else(|| origin::find(&sandbox.id)).unwrap_or_else(|| AGENTFILE.into())
         });
         Ok((daemon, sandbox, path.map(PolicyFile::open).transpose()?))
     }

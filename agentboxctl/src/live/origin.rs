@@ -13,6 +13,9 @@ use std::{
 };
 
 use agentbox_api::SandboxId;
+use rustix::process::geteuid;
+
+use crate::config;
 
 /// A record that lasts as long as this value.
 pub struct Origin {
@@ -57,13 +60,13 @@ pub fn find(sandbox: &SandboxId) -> Option<PathBuf> {
 }
 
 fn folders() -> impl Iterator<Item = PathBuf> {
-    // Under sudo these variables can still name another user's folders.
+    // Under sudo the variable can still name another user's folder.
     let is_ours = |base: &PathBuf| {
-        base.metadata().is_ok_and(|folder| folder.uid() == rustix::process::geteuid().as_raw())
+        base.is_absolute() && base.metadata().is_ok_and(|folder| folder.uid() == geteuid().as_raw())
     };
-    let variable = |name| env::var_os(name).map(PathBuf::from).filter(is_ours);
-    let state = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
-    variable("XDG_RUNTIME_DIR").into_iter().chain(state).map(|base| base.join("agentbox/origins"))
+    let runtime = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(is_ours);
+    let own = runtime.map(|base| base.join("agentbox")).into_iter().chain(config::folders::state());
+    own.map(|folder| folder.join("origins"))
 }
 
 #[cfg(test)]
