@@ -112,11 +112,8 @@ impl Service {
     }
 
     fn key_headers(&self) -> impl Iterator<Item = HeaderName> {
-        KEY_HEADERS.map(HeaderName::from_static).into_iter().chain([self
-            .credential
-            .parts()
-            .2
-            .name()])
+        let (.., own) = self.credential.parts();
+        KEY_HEADERS.map(HeaderName::from_static).into_iter().chain([own.name()])
     }
 }
 

@@ -1,19 +1,15 @@
-//! What a credential may be used for, and how often. Nothing here does I/O.
+//! What a credential may be used for. Nothing here does I/O.
 
-use std::{
-    collections::VecDeque,
-    fmt,
-    time::{Duration, Instant},
-};
+use std::fmt;
 
 use hyper::Method;
 use url::form_urlencoded;
 
 use super::path::{is_below, normalise};
 
-const MINUTE: Duration = Duration::from_secs(60);
 /// Some servers take the method from one of these parameters.
 const METHOD_PARAMETERS: [&str; 3] = ["_method", "$httpMethod", "$method"];
+const ONLY_GIT: &str = "is for git's fetches and pushes only";
 
 /// `None` is no limit, and an empty list allows nothing.
 #[derive(Clone, Default)]
@@ -82,8 +78,6 @@ impl Limits {
     }
 }
 
-const ONLY_GIT: &str = "is for git's fetches and pushes only";
-
 impl fmt::Display for Limits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lists = [
@@ -130,34 +124,6 @@ impl fmt::Display for Repository {
     }
 }
 
-/// Holds the requests of any 60 seconds to a number.
-pub struct Rate {
-    limit: Option<usize>,
-    recent: VecDeque<Instant>,
-}
-
-impl Rate {
-    pub fn new(limit: Option<usize>) -> Self {
-        Self { limit, recent: VecDeque::new() }
-    }
-
-    /// Counts a request, or says how long until there is room for one.
-    pub fn admit(&mut self, now: Instant) -> Result<(), Duration> {
-        let Some(limit) = self.limit else { return Ok(()) };
-        while let Some(&oldest) = self.recent.front() {
-            if now - oldest >= MINUTE {
-                self.recent.pop_front();
-            } else if self.recent.len() >= limit {
-                return Err(MINUTE - (now - oldest));
-            } else {
-                break;
-            }
-        }
-        self.recent.push_back(now);
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -195,16 +161,5 @@ mod tests {
         let limits = Limits { methods: Some(vec![Method::POST]), ..Limits::default() };
         assert!(passes(&limits, "POST /a?b=c") && !passes(&limits, "POST /a?%5Fmethod=DELETE"));
         assert!(passes(&Limits::default(), "PUT /") && !passes(&Limits::default(), "TRACE /"));
-    }
-
-    #[test]
-    fn the_rate_holds_for_any_minute_and_refusals_do_not_count() {
-        let (mut rate, start) = (Rate::new(Some(2)), Instant::now());
-        let mut at =
-            |second| rate.admit(start + Duration::from_secs(second)).map_err(|wait| wait.as_secs());
-        assert_eq!(
-            [at(0), at(50), at(59), at(60), at(61)],
-            [Ok(()), Ok(()), Err(1), Ok(()), Err(49)]
-        );
     }
 }
