@@ -2,8 +2,9 @@
 
 use std::{collections::HashMap, pin::pin};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bollard::{
+    container::LogOutput,
     errors::Error,
     models::{ContainerCreateBody, ContainerState, ExecConfig, ExecInspectResponse},
     query_parameters::{
@@ -80,6 +81,19 @@ impl Engine {
         let options = LogsOptions { stderr: true, tail: "1".into(), ..Default::default() };
         let line = pin!(self.docker.logs(name, Some(options))).next().await?.ok()?;
         Some(line.to_string().trim_end().into())
+    }
+
+    /// All that the container writes to its stdout, unless that reaches `limit` bytes.
+    pub async fn output(&self, name: &str, limit: usize) -> Result<Vec<u8>> {
+        let options = LogsOptions { follow: true, stdout: true, ..Default::default() };
+        let (mut log, mut output) = (pin!(self.docker.logs(name, Some(options))), Vec::new());
+        while let Some(part) = log.try_next().await? {
+            if let LogOutput::StdOut { message } = part {
+                output.extend(message);
+            }
+            ensure!(output.len() < limit, "the answer is too long");
+        }
+        Ok(output)
     }
 
     /// Sends a signal, unless the container has just ended.

@@ -1,15 +1,7 @@
 //! Runs a script in an image, with no network and nothing of the host's.
 
-use std::pin::pin;
-
-use anyhow::{Context, Result, ensure};
-use bollard::{
-    API_DEFAULT_VERSION, Docker,
-    container::LogOutput,
-    models::{ContainerCreateBody, HostConfig},
-    query_parameters::LogsOptions,
-};
-use futures_util::TryStreamExt;
+use anyhow::{Context, Result};
+use bollard::models::{ContainerCreateBody, HostConfig};
 use rustix::process::{getgid, getuid};
 use tokio::time::timeout;
 
@@ -41,9 +33,6 @@ impl Image<'_> {
 }
 
 async fn run(engine: &Engine, image: &str, script: &str) -> Result<(i64, String)> {
-    let docker =
-        Docker::connect_with_unix(engine.socket(), PATIENCE.as_secs(), API_DEFAULT_VERSION)?;
-    let docker = docker.negotiate_version().await?;
     let name = format!(
         "agentbox-registry-{}-{}",
         std::process::id(),
@@ -52,11 +41,12 @@ async fn run(engine: &Engine, image: &str, script: &str) -> Result<(i64, String)
     engine.create(&name, spec(image, script)).await?;
     let answer = async {
         engine.start(&name).await?;
-        timeout(PATIENCE, answer(engine, &docker, &name)).await.context("no answer came in time")?
+        let output = engine.output(&name, MAX_OUTPUT_BYTES).await?;
+        Ok((engine.wait(&name).await?, String::from_utf8_lossy(&output).into_owned()))
     };
-    let answer = answer.await;
+    let answer = timeout(PATIENCE, answer).await;
     engine.remove(&name).await?;
-    answer
+    answer.context("no answer came in time")?
 }
 
 /// Under the caller's user and with an empty home, so that it reads what a sandbox would.
@@ -79,17 +69,4 @@ fn spec(image: &str, script: &str) -> ContainerCreateBody {
         }),
         ..ContainerCreateBody::default()
     }
-}
-
-async fn answer(engine: &Engine, docker: &Docker, name: &str) -> Result<(i64, String)> {
-    let options = LogsOptions { follow: true, stdout: true, ..LogsOptions::default() };
-    let mut log = pin!(docker.logs(name, Some(options)));
-    let mut output = Vec::new();
-    while let Some(part) = log.try_next().await? {
-        if let LogOutput::StdOut { message } = part {
-            output.extend(message);
-        }
-        ensure!(output.len() < MAX_OUTPUT_BYTES, "the answer is too long");
-    }
-    Ok((engine.wait(name).await?, String::from_utf8_lossy(&output).into_owned()))
 }
