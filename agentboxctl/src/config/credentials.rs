@@ -5,7 +5,7 @@ use std::path::Path;
 use agentbox_policies::{Document, Node, Section};
 use hyper::Method;
 
-use super::values;
+use super::{layer::words, values};
 use crate::broker::{Access, Credential, Endpoint, Header, Repository, Source, normalise};
 
 const SERVICES: [(&str, &str); 4] = [
@@ -197,10 +197,6 @@ fn repository(item: Node<'_>) -> Option<Repository> {
         item.complain("this entry needs a name such as owner/repository");
     }
     repository
-}
-
-fn words(list: Node<'_>) -> Vec<String> {
-    list.items().iter().filter_map(|word| word.text("a word")).map(Into::into).collect()
 }
 
 fn name(text: &str) -> Result<&str, String> {

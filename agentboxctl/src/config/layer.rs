@@ -236,24 +236,16 @@ impl Layer<'_> {
 }
 
 fn agent_program(agent: &Section<'_>, settings: &mut Settings) {
-    let words = |key| -> Vec<String> {
-        agent
-            .get(key)
-            .items()
-            .iter()
-            .filter_map(|word| word.text("a word"))
-            .map(Into::into)
-            .collect()
-    };
     if !agent.get("command").is_null() {
         // What was meant for one program would not suit another.
-        (settings.command, settings.args, settings.prompt_flag) = (words("command"), vec![], None);
+        (settings.args, settings.prompt_flag) = (Vec::new(), None);
+        settings.command = words(agent.get("command"));
         if let Some(program) = settings.command.first_mut() {
             *program = program.trim().into();
         }
     }
     if !agent.get("args").is_null() {
-        settings.args = words("args");
+        settings.args = words(agent.get("args"));
     }
     let word = |key, expected| agent.get(key).parse(expected, str::parse::<String>);
     set(&mut settings.prompt_flag, word("prompt_flag", "a flag such as --prompt"));
@@ -296,6 +288,10 @@ fn needed<'a>(item: Node<'a>, entry: &Section<'a>, key: &str) -> Node<'a> {
         item.complain(format_args!("this entry needs a {key}; add \"{key}:\""));
     }
     value
+}
+
+pub fn words(list: Node<'_>) -> Vec<String> {
+    list.items().iter().filter_map(|word| word.text("a word")).map(Into::into).collect()
 }
 
 fn globs(list: Node<'_>) -> impl Iterator<Item = Node<'_>> {
