@@ -85,7 +85,7 @@ impl Preset {
     }
 
     /// Whether this is its name or an alias, in any case.
-    pub fn is_called(&self, name: &str) -> bool {
+    fn is_called(&self, name: &str) -> bool {
         self.names().any(|known| known.eq_ignore_ascii_case(name))
     }
 

@@ -77,7 +77,7 @@ impl Rule {
     }
 
     /// Whether the rule opts out of the check of the server name on its ports.
-    pub fn is_unchecked(&self) -> bool {
+    pub(crate) fn is_unchecked(&self) -> bool {
         self.unchecked
     }
 

@@ -17,9 +17,9 @@ use crate::wait::{PATIENCE, poll};
 use crate::world::{self, dns::Dns, packets::Packets, udp::Udp, web::Web};
 
 /// The ports on which every server address answers HTTP, or TLS on 443.
-pub const TCP_PORTS: [u16; 5] = [22, 80, 443, 5432, 8080];
+const TCP_PORTS: [u16; 5] = [22, 80, 443, 5432, 8080];
 /// The ports on which the named server addresses answer datagrams.
-pub const UDP_PORTS: [u16; 2] = [123, 443];
+const UDP_PORTS: [u16; 2] = [123, 443];
 
 /// A lab, seen from inside.
 pub struct Lab {
