@@ -2,14 +2,10 @@
 
 use std::fs;
 
+use agentbox_lab::files::configure;
 use agentbox_lab::kernel::{self, Ruleset};
 use agentbox_lab::prelude::*;
 use nix::sys::signal::Signal;
-
-fn configure(file: &str, network: &str) {
-    fs::create_dir_all("/etc/agentbox").unwrap();
-    fs::write(format!("/etc/agentbox/{file}"), format!("network:\n  {network}\n")).unwrap();
-}
 
 #[apply(on_both_backends)]
 fn no_sandbox_exceeds_the_ceiling_or_a_deny_rule_even_in_audit_mode(lab: &Lab) {

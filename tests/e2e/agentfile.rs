@@ -2,12 +2,8 @@
 
 use std::fs;
 
+use agentbox_lab::files::write;
 use agentbox_lab::prelude::*;
-
-/// Writes a file as Alice.
-pub fn write(path: &str, text: &str) {
-    ALICE.sh(format!("mkdir -p $(dirname {path}) && cat > {path} <<'END'\n{text}\nEND")).ok();
-}
 
 #[apply(on_both_backends)]
 fn the_file_gives_the_command_variables_mounts_redactions_and_rules(lab: &Lab) {
@@ -20,7 +16,7 @@ fn the_file_gives_the_command_variables_mounts_redactions_and_rules(lab: &Lab) {
     write("keys/a.pem", "secret");
     write(
         "Agentfile",
-        &format!(
+        format!(
             "native: {native}
 agent:
   image: lab

@@ -2,13 +2,8 @@
 
 use std::fs;
 
+use agentbox_lab::files::agentfile;
 use agentbox_lab::prelude::*;
-
-/// Writes an Agentfile outside the workspace, and returns the flag that names it.
-pub fn agentfile(content: &str) -> &'static str {
-    fs::write("/tmp/Agentfile", content).unwrap();
-    "-c /tmp/Agentfile -w ."
-}
 
 #[apply(on_both_engines)]
 fn a_fork_bomb_a_memory_hog_a_mount_and_a_read_of_the_hosts_keys_are_contained(lab: &Lab) {

@@ -2,10 +2,9 @@
 
 use std::fs;
 
+use agentbox_lab::files::agentfile;
 use agentbox_lab::prelude::*;
 use agentbox_lab::users::User;
-
-use crate::container_containment::agentfile;
 
 const INSTALLER: &str = r#"
 agent:

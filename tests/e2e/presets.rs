@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use agentbox_lab::files::write;
 use agentbox_lab::prelude::*;
 
 const INDEX: &str = "n1.example.test";
@@ -38,11 +39,6 @@ fn publish() {
             '"cksum": "'$(sha256sum demo.crate | cut -c1-64)'"}}' > cargo/de/mo/demo"#
     ))
     .ok();
-}
-
-fn write(path: &str, text: impl AsRef<str>) {
-    let text = text.as_ref();
-    ALICE.sh(format!("mkdir -p $(dirname {path}); cat > {path} <<'END'\n{text}\nEND")).ok();
 }
 
 fn rules(preset: &str) -> String {

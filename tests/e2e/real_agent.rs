@@ -3,12 +3,11 @@
 use std::fs;
 use std::io::{self, Write};
 
+use agentbox_lab::files::write;
 use agentbox_lab::host::LAB_FILES;
 use agentbox_lab::prelude::*;
 use agentbox_lab::world::api::{Api, Call, PORT, reply};
 use serde_json::{Value, json};
-
-use crate::agentfile::write;
 
 const KEY: &str = "sk-made-up";
 const TOOL_CALL: &str = "echo fixed > result; env > seen; curl -sS http://denied.test/";
@@ -67,7 +66,7 @@ fn defaults(lab: &Lab, programs: &str) -> String {
 fn claude_code_works_hears_of_a_denial_and_keeps_its_state_for_the_project(lab: &Lab) {
     let api = Api::start(answer);
     let programs = format!("{LAB_FILES}/assets/agent/bin");
-    write("~/.config/agentbox/defaults.yaml", &defaults(lab, &programs));
+    write("~/.config/agentbox/defaults.yaml", defaults(lab, &programs));
     let shell = format!("export PATH={programs}:$PATH ANTHROPIC_API_KEY={KEY}; exec </dev/null;");
 
     let init = "agentboxctl init --profile claude-code >&2";

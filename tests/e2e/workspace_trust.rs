@@ -2,10 +2,9 @@
 
 use std::fs;
 
+use agentbox_lab::files::write;
 use agentbox_lab::prelude::*;
 use nix::sys::signal::Signal;
-
-use crate::agentfile::write;
 
 const WIDE: &str = "network: {allow: denied.test}";
 

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::Lab;
 use crate::engine::{Brand, Engine, IMAGE};
+use crate::files::write_as_root;
 use crate::process::Outcome;
 use crate::sandbox::running;
 use crate::shell::Shell;
@@ -29,9 +30,9 @@ impl<'a> Fleet<'a> {
     pub fn start(lab: &'a Lab, rules: &str) -> Self {
         let runtime = json!({ "path": CTL, "runtimeArgs": ["oci-runtime", "--"] });
         let docker = json!({ "runtimes": { "agentbox": runtime }, "default-runtime": "agentbox" });
-        write("/etc/docker/daemon.json", &docker.to_string());
+        write_as_root("/etc/docker/daemon.json", &docker.to_string());
         let podman = "[engine]\nhooks_dir = ['/etc/containers/hooks']";
-        write("/etc/containers/containers.conf.d/hooks.conf", podman);
+        write_as_root("/etc/containers/containers.conf.d/hooks.conf", podman);
         install_hook();
         set_policy("agent", &format!("network: {{allow: [{rules}]}}"));
         ROOT.sh("agentboxctl reload").ok();
@@ -75,7 +76,7 @@ impl<'a> Fleet<'a> {
 
 /// Writes `/etc/agentbox/policies/NAME.yaml`.
 pub fn set_policy(name: &str, text: &str) {
-    write(&format!("/etc/agentbox/policies/{name}.yaml"), text);
+    write_as_root(&format!("/etc/agentbox/policies/{name}.yaml"), text);
 }
 
 /// The container's object in `status --json`, once it has one.
@@ -94,10 +95,8 @@ pub fn flags(name: &str) -> Vec<String> {
 }
 
 fn install_hook() {
-    write(HOOK, &include_str!("../../systemd/oci-hook.json").replace("/usr/bin/agentboxctl", CTL));
-}
-
-fn write(path: &str, text: &str) {
-    let (folder, _) = path.rsplit_once('/').expect("the path is absolute");
-    fs::create_dir_all(folder).and_then(|()| fs::write(path, text)).expect("/etc is ours");
+    write_as_root(
+        HOOK,
+        &include_str!("../../systemd/oci-hook.json").replace("/usr/bin/agentboxctl", CTL),
+    );
 }

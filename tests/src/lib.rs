@@ -11,6 +11,7 @@ pub mod churn;
 pub mod daemon;
 pub mod denials;
 pub mod engine;
+pub mod files;
 pub mod fleet;
 pub mod harness;
 pub mod hello;

@@ -11,10 +11,9 @@ mod sockets;
 
 use std::fs;
 
+use agentbox_lab::files::agentfile;
 use agentbox_lab::kernel;
 use agentbox_lab::prelude::*;
-
-use crate::container_containment::agentfile;
 
 /// The flag that leaves the walls to stand without the seccomp allowlist.
 fn unfiltered(lab: &Lab) -> &'static str {

@@ -1,12 +1,11 @@
 //! The administrator's bounds, and the daemon's absence.
 
-use std::fs;
+use agentbox_lab::files::configure;
 
 use super::*;
 
 fn reload(file: &str, network: &str) {
-    fs::create_dir_all("/etc/agentbox").unwrap();
-    fs::write(format!("/etc/agentbox/{file}"), format!("network: {network}\n")).unwrap();
+    configure(file, network);
     ROOT.sh("agentboxctl reload").ok();
 }
 

@@ -45,7 +45,7 @@ fn git_fetches_and_pushes_where_it_may_and_is_told_why_elsewhere(lab: &Lab) {
     let from = "from: {env: ANTHROPIC_API_KEY}";
     write(
         "Agentfile",
-        &format!("credentials: {{service: git, {UPSTREAM}, {from}, repositories: {repositories}}}"),
+        format!("credentials: {{service: git, {UPSTREAM}, {from}, repositories: {repositories}}}"),
     );
     let (mut shell, launch) = start(lab, "");
     let url = "https://allowed.test:8443/acme";
