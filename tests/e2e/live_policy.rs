@@ -1,45 +1,28 @@
 //! Policy changes while the sandbox runs.
 
 use std::fs;
-use std::io::{ErrorKind, Read, Write};
-use std::net::{IpAddr, TcpListener, TcpStream};
+use std::net::IpAddr;
 
 use agentbox_lab::prelude::*;
-use agentbox_lab::wait::PATIENCE;
-use agentbox_lab::world;
-
-const PORT: u16 = 7000;
+use agentbox_lab::world::echo::{Connection, Listener, PORT};
 
 /// Has the sandbox connect to `address` and stay, and returns the server's end.
-fn stay(sandbox: &mut Sandbox, listener: &TcpListener, address: IpAddr) -> TcpStream {
+fn stay(sandbox: &mut Sandbox, listener: &Listener, address: IpAddr) -> Connection {
     sandbox.sh(format!("dial stay {address} {PORT} >/tmp/ended-{address} 2>&1 &")).ok();
-    let mut stream = listener.accept().unwrap().0;
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    echoes(&mut stream);
-    stream
+    listener.accept()
 }
 
 #[track_caller]
-fn echoes(stream: &mut TcpStream) {
-    stream.write_all(b"?").unwrap();
-    stream.read_exact(&mut [0]).unwrap();
-}
-
-#[track_caller]
-fn both_ends_are_reset(sandbox: &mut Sandbox, address: IpAddr, mut server: TcpStream) {
-    assert_eq!(server.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
+fn both_ends_are_reset(sandbox: &mut Sandbox, address: IpAddr, server: Connection) {
+    server.is_reset();
     eventually("the client ends", || {
         sandbox.sh(format!("grep Connection /tmp/ended-{address}")).status == 0
     });
 }
 
-fn listen() -> TcpListener {
-    world::enter(|| TcpListener::bind(("0.0.0.0", PORT))).unwrap()
-}
-
 #[apply(on_both_backends)]
 fn a_rule_works_once_added_and_its_connections_are_reset_once_it_is_removed(lab: &Lab) {
-    let listener = listen();
+    let listener = Listener::start();
     let mut sandbox = lab.sandbox(format!("--allow {C}"));
     sandbox.fetch("allowed.test", 80).unresolved();
     ALICE.sh("agentboxctl allow box-1 allowed.test:*").ok();
@@ -48,7 +31,7 @@ fn a_rule_works_once_added_and_its_connections_are_reset_once_it_is_removed(lab:
 
     ALICE.sh("agentboxctl revoke box-1 allowed.test:*").ok();
     both_ends_are_reset(&mut sandbox, A, revoked);
-    echoes(&mut kept);
+    kept.echoes();
     let packets = lab.packets.to(A);
     sandbox.fetch(A, 80).refused();
     sandbox.fetch("allowed.test", 80).unresolved();
@@ -68,7 +51,7 @@ fn a_rule_works_once_added_and_its_connections_are_reset_once_it_is_removed(lab:
 
 #[apply(on_both_backends)]
 fn a_host_port_can_be_added_and_taken_back(lab: &Lab) {
-    let listener = TcpListener::bind((LOOPBACK, PORT)).unwrap();
+    let listener = Listener::on_host();
     let mut sandbox = lab.sandbox("");
     sandbox.fetch(LOOPBACK, PORT).refused();
     ALICE.sh(format!("agentboxctl allow box-1 host:{PORT}")).ok();
@@ -76,27 +59,26 @@ fn a_host_port_can_be_added_and_taken_back(lab: &Lab) {
     ALICE.sh(format!("agentboxctl revoke box-1 host:{PORT}")).ok();
     both_ends_are_reset(&mut sandbox, LOOPBACK, server);
     sandbox.fetch(LOOPBACK, PORT).refused();
-    listener.set_nonblocking(true).unwrap();
-    assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    listener.is_unused();
 }
 
 #[apply(on_both_backends)]
 fn revoking_another_rule_does_not_cut_a_connection_whose_address_has_expired(lab: &Lab) {
     lab.daemon.restart_with("--retention 1");
     lab.dns.set_ttl("allowed.test", 5);
-    let listener = listen();
+    let listener = Listener::start();
     let mut sandbox = lab.sandbox("--allow allowed.test:* --allow denied.test");
     sandbox.fetch("allowed.test", 80).prints(A);
     let mut server = stay(&mut sandbox, &listener, A);
     eventually("the address expires", || sandbox.fetch(A, 80).status != 0);
     ALICE.sh("agentboxctl revoke box-1 denied.test").ok();
-    echoes(&mut server);
+    server.echoes();
 }
 
 #[apply(on_native)]
 fn revoking_another_rule_does_not_cut_a_connection_whose_address_was_crowded_out(lab: &Lab) {
     lab.daemon.restart_with("--max-addresses 4");
-    let listener = listen();
+    let listener = Listener::start();
     let mut sandbox =
         lab.sandbox("--allow allowed.test:* --allow denied.test --allow *.example.test");
     sandbox.fetch("allowed.test", 80).prints(A);
@@ -104,7 +86,7 @@ fn revoking_another_rule_does_not_cut_a_connection_whose_address_was_crowded_out
     sandbox.sh("for i in 1 2 3 4 5; do lookup-musl n$i.example.test; done").ok();
     eventually("the address is closed", || sandbox.fetch(A, 80).status != 0);
     ALICE.sh("agentboxctl revoke box-1 denied.test").ok();
-    echoes(&mut server);
+    server.echoes();
     ALICE.sh("agentboxctl revoke box-1 allowed.test:*").ok();
     both_ends_are_reset(&mut sandbox, A, server);
 }
@@ -122,7 +104,7 @@ fn revoking_stops_datagrams_that_are_under_way(lab: &Lab) {
 
 #[apply(on_both_backends)]
 fn a_deadline_resets_connections_and_is_logged(lab: &Lab) {
-    let listener = listen();
+    let listener = Listener::start();
     let mut sandbox = lab.sandbox("");
     ALICE.sh(format!("agentboxctl allow box-1 {A} --for 4s")).ok();
     let server = stay(&mut sandbox, &listener, A);
@@ -133,7 +115,7 @@ fn a_deadline_resets_connections_and_is_logged(lab: &Lab) {
 
 #[apply(on_both_backends)]
 fn a_deadline_holds_with_the_daemon_dead(lab: &Lab) {
-    let listener = listen();
+    let listener = Listener::start();
     let mut sandbox = lab.sandbox(format!("--allow {C}"));
     ALICE.sh("agentboxctl allow box-1 allowed.test:* --for 6s").ok();
     sandbox.fetch("allowed.test", 80).prints(A);
@@ -142,8 +124,8 @@ fn a_deadline_holds_with_the_daemon_dead(lab: &Lab) {
 
     eventually("the deadline has passed", || sandbox.fetch(A, 80).status != 0);
     let packets = lab.packets.to_port(A, PORT);
-    cut.write_all(b"?").unwrap();
-    echoes(&mut kept);
+    cut.prompt();
+    kept.echoes();
     sandbox.fetch(C, 80).prints(C);
     assert_eq!(lab.packets.to_port(A, PORT), packets);
 }

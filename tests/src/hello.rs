@@ -24,6 +24,7 @@ pub fn client_hello(extensions: &[Vec<u8>], record_size: usize) -> Vec<u8> {
         .collect()
 }
 
-fn sized(width: usize, bytes: &[u8]) -> Vec<u8> {
+/// The bytes after their length, which takes `width` bytes.
+pub fn sized(width: usize, bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u32).to_be_bytes()[4 - width..], bytes].concat()
 }

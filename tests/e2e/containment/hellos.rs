@@ -6,6 +6,7 @@ use std::net::TcpListener;
 use std::sync::mpsc;
 use std::{fs, thread};
 
+use agentbox_lab::hello::{extension, server_name, sized};
 use agentbox_lab::prelude::*;
 use agentbox_lab::wait::PATIENCE;
 use agentbox_lab::world;
@@ -31,19 +32,6 @@ struct Hello {
     /// It has the allowed name, and no fault was put in it.
     is_sound: bool,
     segments: Vec<Vec<u8>>,
-}
-
-fn sized(width: usize, content: &[u8]) -> Vec<u8> {
-    [&(content.len() as u32).to_be_bytes()[4 - width..], content].concat()
-}
-
-fn extension(kind: u16, content: &[u8]) -> Vec<u8> {
-    [kind.to_be_bytes().into(), sized(2, content)].concat()
-}
-
-fn server_name(names: &[&str]) -> Vec<u8> {
-    let list = names.iter().flat_map(|name| [vec![0], sized(2, name.as_bytes())].concat());
-    extension(0, &sized(2, &list.collect::<Vec<_>>()))
 }
 
 fn noise(rng: &mut StdRng, length: usize) -> Vec<u8> {

@@ -17,9 +17,24 @@ pub struct Connection(TcpStream);
 impl Listener {
     /// Starts to listen.
     pub fn start() -> Self {
-        let listener = super::enter(|| TcpListener::bind(("0.0.0.0", PORT))).expect("a free port");
+        super::enter(|| Self::bind("0.0.0.0"))
+    }
+
+    /// Listens on the host's loopback instead.
+    pub fn on_host() -> Self {
+        Self::bind("127.0.0.1")
+    }
+
+    fn bind(address: &str) -> Self {
+        let listener = TcpListener::bind((address, PORT)).expect("a free port");
         listener.set_nonblocking(true).expect("the socket is ours");
         Self(listener)
+    }
+
+    /// Asserts that no client is waiting.
+    #[track_caller]
+    pub fn is_unused(&self) {
+        assert_eq!(self.0.accept().map(drop).map_err(|it| it.kind()), Err(ErrorKind::WouldBlock));
     }
 
     /// Waits for the next client.
@@ -37,8 +52,14 @@ impl Connection {
     /// Asserts that data flows both ways.
     #[track_caller]
     pub fn echoes(&mut self) {
-        self.0.write_all(b"?").expect("the connection is open");
+        self.prompt();
         self.0.read_exact(&mut [0]).expect("the client echoes");
+    }
+
+    /// Sends a byte, and does not wait for its echo.
+    #[track_caller]
+    pub fn prompt(&mut self) {
+        self.0.write_all(b"?").expect("the connection is open");
     }
 
     /// Asserts that a reset arrives.
