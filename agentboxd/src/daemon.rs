@@ -94,7 +94,7 @@ async fn serve(daemon: &Arc<Daemon>) -> Result<()> {
     tokio::spawn(keep_house(daemon.clone()));
     engines::watch(daemon);
     if let Some(address) = host.options.metrics {
-        tokio::spawn(metrics::serve(daemon.clone(), address).await?);
+        tokio::spawn(metrics::serve(daemon.clone(), address));
     }
     let [terminate, interrupt, hangup] =
         [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);

@@ -10,6 +10,7 @@ use bollard::{
 };
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
+use tokio::net::UnixStream;
 
 use crate::{
     daemon::Daemon,
@@ -26,25 +27,39 @@ const ENGINES: [(&str, &str); 2] = [
 /// The networks that an engine has from the start.
 const WITHOUT_RESOLVER: [&str; 4] = ["bridge", "host", "none", "podman"];
 const RETRY: Duration = Duration::from_millis(500);
+/// An engine that is starting or stopping fails a few times.
+const TOLERATED_FAILURES: u32 = 20;
 const TIMEOUT_SECONDS: u64 = 120;
 
 pub fn watch(daemon: &Arc<Daemon>) {
     for (socket, sign_of_life) in ENGINES {
-        let daemon = daemon.clone();
-        tokio::spawn(async move {
-            loop {
-                if Path::new(sign_of_life).exists()
-                    && let Err(error) = follow(&daemon, socket).await
-                {
-                    log::debug!("lost the engine at {socket}: {error:#}");
-                }
-                tokio::time::sleep(RETRY).await;
-            }
-        });
+        tokio::spawn(keep_following(daemon.clone(), socket, sign_of_life));
     }
 }
 
-async fn follow(daemon: &Arc<Daemon>, socket: &str) -> Result<()> {
+async fn keep_following(daemon: Arc<Daemon>, socket: &str, sign_of_life: &str) {
+    let (is_worth_calling, mut failures) = (|| Path::new(sign_of_life).exists(), 0);
+    loop {
+        if is_worth_calling()
+            && let Err(error) = follow(&daemon, socket, &mut failures).await
+            && is_worth_calling()
+            && UnixStream::connect(socket).await.is_ok()
+        {
+            log::debug!("lost the engine at {socket}: {error:#}");
+            failures += 1;
+            if failures == TOLERATED_FAILURES {
+                let problem = format!("ungated containers of {socket} go unnoticed: {error:#}");
+                daemon.host.complain(socket, problem);
+            }
+        } else {
+            failures = 0;
+            daemon.host.withdraw(socket);
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
+async fn follow(daemon: &Arc<Daemon>, socket: &str, failures: &mut u32) -> Result<()> {
     let engine = Docker::connect_with_unix(socket, TIMEOUT_SECONDS, API_DEFAULT_VERSION)?;
     let engine = engine.negotiate_version().await?;
     // Events are asked for from before the listing, so that no start falls between the two.
@@ -59,9 +74,14 @@ async fn follow(daemon: &Arc<Daemon>, socket: &str) -> Result<()> {
     };
     let labelled =
         ListContainersOptions { filters: filter(&[("label", POLICY_LABEL)]), ..Default::default() };
+    let mut outcome = Ok(());
     for id in engine.list_containers(Some(labelled)).await?.into_iter().filter_map(|it| it.id) {
-        reconcile(daemon, &engine, &id).await?;
+        outcome = outcome.and(reconcile(daemon, &engine, &id).await);
     }
+    outcome?;
+    *failures = 0;
+    daemon.host.withdraw(socket);
+
     // Podman 4 cannot filter events by a label without its value.
     let filters = filter(&[("type", "container"), ("event", "start")]);
     let mut starts = pin!(engine.events(Some(EventsOptions { since, until: None, filters })));
@@ -95,9 +115,7 @@ async fn reconcile(daemon: &Arc<Daemon>, engine: &Docker, id: &str) -> Result<()
         root: None,
         capabilities: None,
     };
-    if let Err(error) = sandbox::adopt(daemon, adoption, Arrival::Ungated { has_resolver }).await
-        && process.is_alive()
-    {
+    if let Err(error) = sandbox::adopt(daemon, adoption, Arrival::Ungated { has_resolver }).await {
         let (host, id) = (daemon.host.clone(), id.to_owned());
         host.complain(&id, format!("the labelled container {id} could not be armed: {error:#}"));
         tokio::spawn(async move {

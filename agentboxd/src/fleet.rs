@@ -13,7 +13,9 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    clock,
     host::files,
+    kernel::nft,
     sandbox::{Policies, Rules},
 };
 
@@ -23,6 +25,9 @@ pub struct Fleet {
     pub policies: BTreeMap<String, Network>,
     pub deny: Vec<Rule>,
     pub ceiling: Option<Network>,
+    /// Changes with the content. A sandbox stores the one that it has followed.
+    #[serde(default)]
+    pub revision: u64,
     #[serde(skip)]
     compiled: std::sync::OnceLock<Option<Arc<Policy>>>,
     #[serde(skip)]
@@ -65,17 +70,22 @@ impl Fleet {
                 .map_err(anyhow::Error::msg)
                 .context("in ceiling.yaml")?;
         }
+        let fits = |policy: &Policy| nft::check_ranges(&policy.ranges(clock::now()));
+        fits(fleet.bounds()).context("in deny.yaml or ceiling.yaml")?;
         for (name, network) in &fleet.policies {
             Policies::for_container(&network.clone().into(), &fleet)
                 .map_err(anyhow::Error::msg)
+                .and_then(|policies| fits(&policies.enforced))
                 .with_context(|| format!("in {CONFIG_DIR}/policies/{name}.yaml"))?;
         }
         Ok(fleet)
     }
 
-    pub fn is_same_as(&self, other: &Self) -> bool {
-        (&self.policies, &self.deny, &self.ceiling)
-            == (&other.policies, &other.deny, &other.ceiling)
+    /// Gives it its revision, as the successor of `last`.
+    pub fn succeeding(self, last: &Self) -> Self {
+        let is_same = (&self.policies, &self.deny, &self.ceiling)
+            == (&last.policies, &last.deny, &last.ceiling);
+        Self { revision: if is_same { last.revision } else { rand::random() }, ..self }
     }
 
     /// The deny rules that bind every sandbox.
@@ -88,7 +98,9 @@ impl Fleet {
     }
 
     pub fn save(&self) -> Result<()> {
-        files::replace(&last_good(), &serde_json::to_vec(self)?, 0o600)
+        files::replace(&last_good(), &serde_json::to_vec(self)?, 0o600)?;
+        // Unlike the rest of the daemon's state, it is of use after a reboot.
+        Ok(fs::File::open(last_good())?.sync_all()?)
     }
 
     /// What was last read without fault. Failing that, a ceiling that allows nothing.

@@ -13,7 +13,6 @@ use std::{
 
 use agentbox_api::Backend;
 use agentbox_policies::Reason;
-use anyhow::{Context, Result};
 use hyper::{
     Request, Response, StatusCode, header::CONTENT_TYPE, server::conn::http1, service::service_fn,
 };
@@ -57,29 +56,41 @@ impl Counters {
     }
 }
 
-pub async fn serve(daemon: Arc<Daemon>, address: SocketAddr) -> Result<impl Future<Output = ()>> {
-    let listener = TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot serve metrics on {address}"))?;
-    Ok(async move {
-        while let Ok(turn) = CLIENTS.acquire().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                sleep(Duration::from_millis(50)).await;
-                continue;
-            };
-            let daemon = daemon.clone();
-            tokio::spawn(async move {
-                let service = service_fn(|request| {
-                    std::future::ready(Ok::<_, Infallible>(respond(&daemon, &request)))
-                });
-                let connection = http1::Builder::new()
-                    .keep_alive(false)
-                    .serve_connection(TokioIo::new(stream), service);
-                let _ = timeout(PATIENCE, connection).await;
-                drop(turn);
+pub async fn serve(daemon: Arc<Daemon>, address: SocketAddr) {
+    let listener = listen(&daemon, address).await;
+    while let Ok(turn) = CLIENTS.acquire().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let daemon = daemon.clone();
+        tokio::spawn(async move {
+            let service = service_fn(|request| {
+                std::future::ready(Ok::<_, Infallible>(respond(&daemon, &request)))
             });
+            let connection = http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(stream), service);
+            let _ = timeout(PATIENCE, connection).await;
+            drop(turn);
+        });
+    }
+}
+
+/// Any user can take the port during a restart, which must not keep the daemon down.
+async fn listen(daemon: &Daemon, address: SocketAddr) -> TcpListener {
+    loop {
+        match TcpListener::bind(address).await {
+            Ok(listener) => {
+                daemon.host.withdraw(address);
+                return listener;
+            }
+            Err(error) => {
+                daemon.host.complain(address, format!("cannot serve metrics on {address}: {error}"))
+            }
         }
-    })
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 fn respond<T>(daemon: &Daemon, request: &Request<T>) -> Response<String> {

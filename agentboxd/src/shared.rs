@@ -45,8 +45,6 @@ pub struct Host {
     pub counters: Counters,
     /// True once the daemon is stopping. Whoever has work to finish first holds a receiver.
     pub stopping: watch::Sender<bool>,
-    /// The administrator's files are not those that the last daemon had.
-    pub fleet_changed_at_start: bool,
     fleet: Mutex<Arc<Fleet>>,
     /// Those of containers, by inode.
     namespaces: Mutex<HashMap<u64, Weak<Namespace>>>,
@@ -56,7 +54,7 @@ pub struct Host {
 
 impl Host {
     pub async fn new(options: Options, service: Service, mut hooks: Hooks) -> Result<Self> {
-        let mut host = Self {
+        let host = Self {
             options,
             service,
             cgroups: Cgroups::find().await?,
@@ -69,15 +67,13 @@ impl Host {
             announcer: Announcer::new(),
             counters: Counters::default(),
             stopping: watch::Sender::new(false),
-            fleet_changed_at_start: false,
             fleet: Mutex::new(Arc::new(Fleet::fallback())),
             namespaces: Mutex::default(),
             tunnels: Mutex::default(),
             problems: Mutex::default(),
         };
-        let last = host.fleet();
-        host.fleet_changed_at_start =
-            host.set_fleet(Fleet::read()).is_ok_and(|new| !new.is_same_as(&last));
+        // A fault is reported as a problem, and the daemon starts all the same.
+        let _ = host.set_fleet(Fleet::read());
         Ok(host)
     }
 
@@ -89,8 +85,8 @@ impl Host {
     pub fn set_fleet(&self, read: Result<Fleet>) -> Result<Arc<Fleet>> {
         let fleet =
             read.context("the files in /etc/agentbox were not loaded, and the last good ones hold");
-        let fleet =
-            Arc::new(fleet.inspect_err(|error| self.complain(FLEET, format!("{error:#}")))?);
+        let fleet = fleet.inspect_err(|error| self.complain(FLEET, format!("{error:#}")))?;
+        let fleet = Arc::new(fleet.succeeding(&self.fleet()));
         self.withdraw(FLEET);
         fleet.save().unwrap_or_else(|error| log::warn!("{error:#}"));
         *self.fleet.lock() = fleet.clone();

@@ -93,6 +93,7 @@ fn cleanup_refuses_while_a_sandbox_lives_and_then_removes_everything(lab: &Lab) 
 fn metrics_are_off_until_asked_for_and_then_on_loopback_with_no_label_from_a_sandbox(lab: &Lab) {
     ROOT.sh("ss -Htln").prints("");
     lab.daemon.restart_with("--metrics");
+    eventually("the port is open", || !ROOT.sh("ss -Htln").ok().is_empty());
     ROOT.sh("ss -Htln | awk '{print $4}'").prints("127.0.0.1:9469");
     let get = |path| ROOT.sh(format!("curl -fsS 127.0.0.1:9469/{path}"));
     let series = get("metrics").ok().lines().count();
@@ -107,6 +108,23 @@ fn metrics_are_off_until_asked_for_and_then_on_loopback_with_no_label_from_a_san
     configure("deny.yaml", "nonsense");
     lab.daemon.signal(Signal::SIGHUP);
     eventually("the daemon says that it is unwell", || get("health").status != 0);
+}
+
+#[apply(without_daemon)]
+fn a_stranger_on_the_metrics_port_does_not_keep_the_daemon_down(lab: &Lab) {
+    let stranger = std::net::TcpListener::bind((LOOPBACK, 9469)).unwrap();
+    lab.daemon.restart_with("--metrics");
+    ROOT.sh("agentboxctl status 2>&1").shows("cannot serve metrics");
+    drop(stranger);
+    eventually("it is well", || ROOT.sh("curl -fsS 127.0.0.1:9469/health").status == 0);
+}
+
+#[apply(on_native)]
+fn deny_rules_that_the_walls_could_not_hold_are_refused_whole(lab: &Lab) {
+    let scattered = Vec::from_iter((0..600).map(|n| numbered(4 * n).to_string()));
+    configure("deny.yaml", &format!("deny: [{}]", scattered.join(", ")));
+    ROOT.sh("agentboxctl reload").exits(1).complains("deny.yaml").complains("separate ranges");
+    lab.sandbox("--audit").fetch(A, 80).prints(A);
 }
 
 #[apply(on_native)]

@@ -55,6 +55,23 @@ fn a_reload_takes_all_files_or_none_and_resets_what_it_denies(lab: &Lab) {
 }
 
 #[apply(on_container)]
+fn a_change_of_policy_outlasts_a_daemon_that_read_it_and_died(lab: &Lab) {
+    let mut shell = Fleet::start(lab, &format!("{A}, {B}")).shell("box", AGENT);
+    shell.fetch(B, 22).prints(B);
+    lab.daemon.kill();
+    ROOT.sh("cp -a /var/lib/agentbox/sandboxes /tmp").ok();
+    set_policy("agent", &format!("network: {{allow: [{A}]}}"));
+    lab.daemon.start();
+    lab.daemon.kill();
+    ROOT.sh("cp -a /tmp/sandboxes /var/lib/agentbox").ok();
+    lab.daemon.start();
+    eventually("it follows", || fleet::status("box")["allow"] == json!([A]));
+    shell.fetch(A, 80).prints(A);
+    shell.fetch(B, 80).refused();
+    assert_eq!(lab.packets.to_port(B, 80), 0);
+}
+
+#[apply(on_container)]
 fn the_compose_example_reaches_its_model_and_its_database_only(lab: &Lab) {
     Fleet::start(lab, "");
     lab.dns.point("api.anthropic.com", [A]);

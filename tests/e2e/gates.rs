@@ -94,7 +94,16 @@ fn a_gated_container_is_told_of_denials_and_outlasts_a_flush(lab: &Lab) {
     let ruleset = Ruleset::of(&status["holder"]);
     let rules = ruleset.rules();
     ruleset.nft("flush ruleset");
+    ROOT.sh("nft 'flush ruleset; table inet host { chain input { type filter hook input priority 0
+            policy drop; iif lo accept; ct state established accept; }; }'")
+        .ok();
     shell.fetch(B, 8080).refused();
+    shell.dig("+short allowed.test").prints(A);
+    // The engine's own rules went with the host's.
+    ROOT.sh(
+        "nft 'table ip nat { chain out { type nat hook postrouting priority 100; masquerade; }; }'",
+    )
+    .ok();
     eventually("the rules are back", || ruleset.rules() == rules);
     shell.fetch("allowed.test", 80).prints(A);
     assert!(rules > 0);
@@ -132,6 +141,31 @@ fn an_ungated_container_is_armed_cut_off_and_flagged(lab: &Lab) {
     lab.expect_no_leftovers();
 }
 
+#[apply(on_container)]
+fn a_container_whose_init_has_moved_to_a_cgroup_below_is_armed_whole(lab: &Lab) {
+    let fleet = Fleet::start(lab, "allowed.test");
+    lab.daemon.kill();
+    let mut shell = fleet.ungated_shell("box", AGENT);
+    let pid = fleet.engine.docker("inspect -f '{{.State.Pid}}' box");
+    let root = agentbox_lab::kernel::slice().replace("agentbox.slice", "");
+    let own = format!("{root}$(sed -n s/^0:://p /proc/{pid}/cgroup)");
+    ROOT.sh(format!("cd {own} && mkdir init.scope && echo {pid} >init.scope/cgroup.procs")).ok();
+    lab.daemon.start();
+    eventually("it is flagged", || fleet::flags("box").contains(&"ungated".into()));
+    ROOT.sh(format!("cd {own}/.. && mkdir service && echo {pid} >service/cgroup.procs")).ok();
+    shell.fetch(B, 80).refused();
+    shell.fetch("allowed.test", 80).prints(A);
+    assert_eq!(lab.packets.to(B), 0);
+}
+
+#[apply(on_container)]
+fn an_ungated_container_that_cannot_be_armed_is_killed(lab: &Lab) {
+    let fleet = Fleet::start(lab, "allowed.test");
+    ROOT.sh("mount -t tmpfs -o ro none /var/lib/agentbox/sandboxes").ok();
+    let run = format!("run --rm --runtime runc {AGENT} {IMAGE} sleep 50");
+    ROOT.sh(fleet.engine.command(run)).exits(137);
+}
+
 #[apply(on_both_engines)]
 fn privileges_that_defeat_the_firewall_are_flagged(lab: &Lab) {
     let fleet = Fleet::start(lab, "allowed.test");
@@ -139,11 +173,15 @@ fn privileges_that_defeat_the_firewall_are_flagged(lab: &Lab) {
     for (name, flags, expected) in [
         ("admin", "--cap-add NET_ADMIN".to_owned(), "CAP_NET_ADMIN"),
         ("socket", format!("-v {socket}:/engine.sock"), socket),
+        ("cgroups", "-v /sys/fs/cgroup:/host".into(), "cgroup.procs"),
+        ("policies", "-v /etc/agentbox:/host".into(), "/etc/agentbox"),
     ] {
         let _shell = fleet.shell(name, &format!("{AGENT} {flags}"));
         assert_eq!(fleet::flags(name), ["privileged"]);
         assert!(fleet::status(name)["flags"].to_string().contains(expected));
     }
+    let _shell = fleet.shell("reader", &format!("{AGENT} -v /etc/agentbox:/host:ro"));
+    assert_eq!(fleet::flags("reader"), [""; 0]);
 }
 
 #[apply(on_both_engines)]

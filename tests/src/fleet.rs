@@ -14,7 +14,7 @@ use crate::users::ROOT;
 use crate::wait::{PATIENCE, poll};
 
 const CTL: &str = "/usr/local/bin/agentboxctl";
-const HOOK: &str = "/etc/containers/hooks/agentbox.json";
+const HOOK: &str = "/usr/share/containers/oci/hooks.d/agentbox.json";
 
 /// A lab whose engine has its gate.
 pub struct Fleet<'a> {
@@ -31,8 +31,11 @@ impl<'a> Fleet<'a> {
         let runtime = json!({ "path": CTL, "runtimeArgs": ["oci-runtime", "--"] });
         let docker = json!({ "runtimes": { "agentbox": runtime }, "default-runtime": "agentbox" });
         write_as_root("/etc/docker/daemon.json", &docker.to_string());
-        let podman = "[engine]\nhooks_dir = ['/etc/containers/hooks']";
-        write_as_root("/etc/containers/containers.conf.d/hooks.conf", podman);
+        // Podman must find the hook where it is installed, without being told.
+        ROOT.sh(
+            "cp -a /usr/share/containers /run/share && mount -B /run/share /usr/share/containers",
+        )
+        .ok();
         install_hook();
         set_policy("agent", &format!("network: {{allow: [{rules}]}}"));
         ROOT.sh("agentboxctl reload").ok();

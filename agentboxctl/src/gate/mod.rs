@@ -52,8 +52,12 @@ impl Labelled {
             root: root.map(|root| root.display().to_string()),
             capabilities: spec.capabilities(),
         };
-        let call =
-            async { daemon::connect().await?.adopt(&adoption).await.map_err(daemon::explain) };
+        self.ask(async { daemon::connect().await?.adopt(&adoption).await.map_err(daemon::explain) })
+            .await
+    }
+
+    /// Under systemd a call waits in the socket for as long as the daemon fails to start.
+    async fn ask<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let answer = timeout(PATIENCE, call).await.context("agentboxd did not answer; see its log");
         answer.flatten().with_context(|| self.refusal())
     }

@@ -49,7 +49,7 @@ async fn guard(call: &Call) -> Result<()> {
         "create" => {
             let Some(container) = Container::labelled(id, bundle)? else { return Ok(()) };
             // Docker undoes a failed creation more cleanly than a failed start.
-            daemon::connect().await.with_context(|| container.labelled.refusal())?;
+            container.labelled.ask(daemon::connect()).await?;
             container.drop_raw_sockets(&bundle.join(spec::FILE), "/process")
         }
         // Not at creation, since Docker 28 sets up the network after that.

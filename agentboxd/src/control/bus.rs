@@ -4,27 +4,51 @@ use std::{sync::Arc, time::Duration};
 
 use agentbox_api::{BUS_NAME, OBJECT_PATH};
 use anyhow::Result;
-use tokio::{sync::broadcast::error::RecvError, time::timeout};
+use tokio::{
+    sync::broadcast::error::RecvError,
+    time::{sleep, timeout},
+};
 use zbus::{Connection, connection::Builder, object_server::SignalEmitter};
 
 use super::interface::{Interface, Peer};
 use crate::daemon::Daemon;
 
 const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(1);
 
 pub async fn offer_on_bus(daemon: &Arc<Daemon>) {
-    let interface = Interface { daemon: daemon.clone(), peer: Peer::Bus };
-    let builder = Builder::system().name(BUS_NAME).serve_at(OBJECT_PATH, interface);
-    // The name is granted only under the policy that also keeps the signal from other users.
-    match timeout(PATIENCE, builder.build()).await {
-        Ok(Ok(connection)) => drop(tokio::spawn(signal_denials(daemon.clone(), connection))),
-        Ok(Err(error)) => log::debug!("not on the system bus: {error}"),
-        Err(_) => log::warn!("not on the system bus, which does not answer"),
+    match connect(daemon).await {
+        Ok(connection) => drop(tokio::spawn(stay(daemon.clone(), connection))),
+        Err(error) => log::debug!("not on the system bus: {error:#}"),
     }
 }
 
-async fn signal_denials(daemon: Arc<Daemon>, connection: Connection) -> Result<()> {
-    let emitter = SignalEmitter::new(&connection, OBJECT_PATH)?;
+async fn connect(daemon: &Arc<Daemon>) -> Result<Connection> {
+    let interface = Interface { daemon: daemon.clone(), peer: Peer::Bus };
+    // The name is granted only under the policy that also keeps the signal from other users.
+    let builder = Builder::system().name(BUS_NAME).serve_at(OBJECT_PATH, interface);
+    Ok(timeout(PATIENCE, builder.build()).await??)
+}
+
+/// Comes back whenever the bus has restarted.
+async fn stay(daemon: Arc<Daemon>, mut connection: Connection) {
+    loop {
+        tokio::select! {
+            Err(error) = signal_denials(&daemon, &connection) => log::debug!("{error:#}"),
+            () = connection.closed() => {}
+        }
+        let _ = connection.close().await;
+        connection = loop {
+            sleep(RETRY).await;
+            if let Ok(connection) = connect(&daemon).await {
+                break connection;
+            }
+        };
+    }
+}
+
+async fn signal_denials(daemon: &Daemon, connection: &Connection) -> Result<()> {
+    let emitter = SignalEmitter::new(connection, OBJECT_PATH)?;
     let mut entries = daemon.host.announcer.entries.subscribe();
     loop {
         let (owner, entry) = match entries.recv().await {

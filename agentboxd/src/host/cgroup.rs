@@ -28,6 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct CgroupId(pub u64);
 
 /// A cgroup that existed when it was opened. One made later at the same path is not it.
+#[derive(Clone)]
 pub struct Cgroup {
     pub id: CgroupId,
     /// From the root of the hierarchy.

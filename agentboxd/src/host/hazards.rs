@@ -1,6 +1,8 @@
 //! Privileges with which a container could get past both walls.
 
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
+
+use agentbox_api::paths::{CONFIG_DIR, STATE_DIR};
 
 use super::process::Process;
 
@@ -14,11 +16,21 @@ const CAPABILITIES: [(&str, u32, &str); 7] = [
     ("CAP_SYS_ADMIN", 21, "leave its cgroup"),
     ("CAP_BPF", 39, "load its own eBPF programs"),
 ];
-const SOCKETS: [&str; 4] = [
+/// A read-only mount does not stop `connect`.
+const SOCKETS: [&str; 5] = [
     "/run/docker.sock",
     "/run/podman/podman.sock",
     "/run/containerd/containerd.sock",
     "/run/systemd/private",
+    "/run/dbus/system_bus_socket",
+];
+/// Whoever can write to these can leave its cgroup, or change its policy.
+const CONTROLS: [&str; 5] = [
+    "/sys/fs/cgroup/cgroup.procs",
+    "/sys/fs/cgroup/unified/cgroup.procs",
+    crate::kernel::hooks::PINS,
+    CONFIG_DIR,
+    STATE_DIR,
 ];
 
 /// Flags for a container's first process, whose root is or will be `root`.
@@ -37,15 +49,18 @@ pub fn of(process: Process, root: &str, capabilities: Option<&[String]>) -> Vec<
     if identity(&format!("/proc/{}/ns/pid", process.pid)) == identity("/proc/self/ns/pid") {
         flags.push("privileged: it shares the host's processes".into());
     }
-    let mounts = fs::read(format!("/proc/{}/mountinfo", process.pid)).unwrap_or_default();
-    let (mounts, host_mounts) =
-        (String::from_utf8_lossy(&mounts), fs::read_to_string("/proc/self/mountinfo"));
-    for socket in SOCKETS.into_iter().filter(|socket| fs::exists(socket).unwrap_or(false)) {
-        if exposes(&mounts, root, host_mounts.as_deref().unwrap_or_default(), socket) {
-            flags.push(format!(
-                "privileged: through {socket} it can start what it likes; do not mount that"
-            ));
-        }
+    let (mounts, host_mounts) = (mountinfo(process.pid), mountinfo("self"));
+    let exposing = |file: &'static str| {
+        let mounts = fs::exists(file).unwrap_or(false).then_some(mounts.as_str());
+        exposing(mounts.unwrap_or_default(), root, &host_mounts, file)
+    };
+    for socket in SOCKETS.into_iter().filter(|socket| !exposing(socket).is_empty()) {
+        flags.push(format!(
+            "privileged: through {socket} it can start what it likes; do not mount that"
+        ));
+    }
+    for file in CONTROLS.into_iter().filter(|file| exposing(file).iter().any(|it| it.is_writable)) {
+        flags.push(format!("privileged: it can write to {file}; mount that read-only, if at all"));
     }
     flags
 }
@@ -53,37 +68,49 @@ pub fn of(process: Process, root: &str, capabilities: Option<&[String]>) -> Vec<
 /// Whether the container's `/etc/hosts` is one that its engine writes afresh at each start, and
 /// not a file of its image or a mount of the user's, which outlast a restart.
 pub fn has_fresh_hosts(process: Process, root: &str, container: &str) -> bool {
-    let mounts = fs::read(format!("/proc/{}/mountinfo", process.pid)).unwrap_or_default();
-    let (mounts, hosts) = (String::from_utf8_lossy(&mounts), format!("{root}/etc/hosts"));
-    let topmost = parse(&mounts).rfind(|(_, _, point)| point.as_os_str() == hosts.as_str());
-    topmost.is_some_and(|(_, source, _)| source.iter().any(|folder| folder == container))
+    let (mounts, hosts) = (mountinfo(process.pid), format!("{root}/etc/hosts"));
+    let topmost = parse(&mounts).rfind(|mount| mount.point.as_os_str() == hosts.as_str());
+    topmost.is_some_and(|mount| mount.source.iter().any(|folder| folder == container))
 }
 
-/// Each mount's device, the path on it that is mounted, and where.
-fn parse(
-    mountinfo: &str,
-) -> impl DoubleEndedIterator<Item = (&str, &std::path::Path, &std::path::Path)> {
+struct Mount<'a> {
+    device: &'a str,
+    /// The path on the device that is mounted.
+    source: &'a Path,
+    point: &'a Path,
+    is_writable: bool,
+}
+
+fn mountinfo(pid: impl std::fmt::Display) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/mountinfo")).unwrap_or_default()).into()
+}
+
+fn parse(mountinfo: &str) -> impl DoubleEndedIterator<Item = Mount<'_>> {
     mountinfo.lines().filter_map(|line| {
         let mut fields = line.split(' ').skip(2);
-        Some((fields.next()?, fields.next()?.as_ref(), fields.next()?.as_ref()))
+        Some(Mount {
+            device: fields.next()?,
+            source: fields.next()?.as_ref(),
+            point: fields.next()?.as_ref(),
+            is_writable: fields.next()?.starts_with("rw"),
+        })
     })
 }
 
-/// Whether a mount below `root` is of the host's `file`, or of a folder above it.
-fn exposes(mounts: &str, root: &str, host_mounts: &str, file: &str) -> bool {
-    let holders = parse(host_mounts).filter_map(|(device, source, point)| {
-        Some((
-            point.as_os_str().len(),
-            device,
-            source.join(std::path::Path::new(file).strip_prefix(point).ok()?),
-        ))
-    });
-    let Some((_, device, on_device)) = holders.max_by_key(|(depth, ..)| *depth) else {
-        return false;
+/// The mounts below `root` that are of the host's `file`, or of a folder above it.
+fn exposing<'a>(mounts: &'a str, root: &str, host_mounts: &str, file: &str) -> Vec<Mount<'a>> {
+    let holders = parse(host_mounts)
+        .filter_map(|mount| Some((Path::new(file).strip_prefix(mount.point).ok()?, mount)));
+    let Some((rest, holder)) = holders.max_by_key(|(_, mount)| mount.point.as_os_str().len())
+    else {
+        return Vec::new();
     };
-    parse(mounts).any(|(theirs, source, point)| {
-        theirs == device && on_device.starts_with(source) && point.starts_with(root)
-    })
+    let on_device = holder.source.join(rest);
+    Vec::from_iter(parse(mounts).filter(|mount| {
+        mount.device == holder.device
+            && on_device.starts_with(mount.source)
+            && mount.point.starts_with(root)
+    }))
 }
 
 #[cfg(test)]
@@ -100,7 +127,11 @@ mod tests {
             ("9 8 0:21 / /run rw", "", false),
             ("9 8 0:20 / /run rw", "/rootfs", false),
         ] {
-            assert_eq!(exposes(mount, root, host, "/run/docker.sock"), exposed, "{mount}");
+            assert_eq!(
+                exposing(mount, root, host, "/run/docker.sock").len(),
+                usize::from(exposed),
+                "{mount}"
+            );
         }
     }
 }

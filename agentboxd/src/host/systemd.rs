@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use tokio::sync::Mutex;
 use zbus::{Connection, OwnedObjectPath, Variant, proxy::CacheProperties};
 
 use super::limits::Limit;
@@ -29,7 +30,7 @@ trait Manager {
 }
 
 /// Each request only queues a job: the caller waits for its effect on the cgroup tree.
-pub struct Systemd(ManagerProxy<'static>);
+pub struct Systemd(Mutex<Connection>);
 
 impl Systemd {
     /// `None` if the host was not booted with systemd.
@@ -37,15 +38,20 @@ impl Systemd {
         if !Path::new("/run/systemd/system").is_dir() {
             return Ok(None);
         }
-        let bus = Connection::system().await.context(
-            "systemd runs here, but the system bus does not answer: install and start dbus",
-        )?;
-        let manager = ManagerProxy::builder(&bus).cache_properties(CacheProperties::No);
-        Ok(Some(Self(manager.build().await?)))
+        Ok(Some(Self(Mutex::new(connect().await?))))
+    }
+
+    /// Connects again if the bus has restarted.
+    async fn manager(&self) -> Result<ManagerProxy<'static>> {
+        let mut bus = self.0.lock().await;
+        if bus.is_closed() {
+            *bus = connect().await?;
+        }
+        Ok(ManagerProxy::builder(&bus).cache_properties(CacheProperties::No).build().await?)
     }
 
     pub async fn start(&self, unit: &str) -> Result<()> {
-        let job = self.0.start_unit(unit, "replace").await;
+        let job = self.manager().await?.start_unit(unit, "replace").await;
         job.map(drop).with_context(|| format!("systemd did not start {unit}"))
     }
 
@@ -70,12 +76,17 @@ impl Systemd {
     async fn start_transient(&self, unit: &str, mut properties: Vec<Property<'_>>) -> Result<()> {
         properties.push(("Description", "agentbox sandbox".into()));
         properties.push(("CollectMode", "inactive-or-failed".into()));
-        let job = self.0.start_transient_unit(unit, "fail", &properties, &[]).await;
+        let job = self.manager().await?.start_transient_unit(unit, "fail", &properties, &[]).await;
         job.map(drop).with_context(|| format!("systemd did not start {unit}"))
     }
 
     pub async fn stop(&self, unit: &str) -> Result<()> {
-        let job = self.0.stop_unit(unit, "replace").await;
+        let job = self.manager().await?.stop_unit(unit, "replace").await;
         job.map(drop).with_context(|| format!("systemd did not stop {unit}"))
     }
+}
+
+async fn connect() -> Result<Connection> {
+    let bus = Connection::system().await;
+    bus.context("systemd runs here, but the system bus does not answer: install and start dbus")
 }

@@ -46,11 +46,9 @@ pub async fn adopt(daemon: &Arc<Daemon>, adoption: Adoption, arrival: Arrival) -
     if cgroup::is_in_slice(&path) {
         return Ok(());
     }
-    let is_its_own = !adoption.container.is_empty() && path.contains(&adoption.container);
-    ensure!(
-        is_its_own,
-        "the container has no cgroup of its own in the v2 hierarchy: it is in {path}"
-    );
+    let path = own_cgroup(&path, &adoption.container).with_context(|| {
+        format!("the container has no cgroup of its own in the v2 hierarchy: it is in {path}")
+    })?;
     let cgroup = host.cgroups.open(&path)?;
 
     // The engine's start event comes after each gate, and a restart may come before a removal.
@@ -82,23 +80,31 @@ pub async fn adopt(daemon: &Arc<Daemon>, adoption: Adoption, arrival: Arrival) -
 
     let fleet = host.fleet();
     let named = fleet.policies.get(&adoption.policy);
-    let rules = named.cloned().unwrap_or_default().into();
-    let policies = Policies::for_container(&rules, &fleet).map_err(|error| anyhow!(error))?;
-    let name = sandbox_name(adoption.name.as_deref().unwrap_or(&adoption.container));
-    let id = daemon.registry.lock().reserve_id(0, &name)?;
-    let record = Record {
-        engine_resolver: !resolv_conf.servers.is_empty(),
-        adopted: Some(Adopted {
-            container: adoption.container,
-            policy: adoption.policy,
-            cgroup: path,
-        }),
-        ..Record::new(id.clone(), name, 0, Backend::Container, process, rules)
+    let register = || {
+        let rules = named.cloned().unwrap_or_default().into();
+        let policies = Policies::for_container(&rules, &fleet).map_err(|error| anyhow!(error))?;
+        let name = sandbox_name(adoption.name.as_deref().unwrap_or(&adoption.container));
+        let id = daemon.registry.lock().reserve_id(0, &name)?;
+        let record = Record {
+            engine_resolver: !resolv_conf.servers.is_empty(),
+            fleet_revision: fleet.revision,
+            adopted: Some(Adopted {
+                container: adoption.container,
+                policy: adoption.policy,
+                cgroup: path,
+            }),
+            ..Record::new(id.clone(), name, 0, Backend::Container, process, rules)
+        };
+        files::make_dir(&record::directory(&id), 0o700)
+            .and_then(|()| record.save())
+            .and_then(|()| assemble(daemon, record, policies, cgroup.clone(), Vec::new()))
+            .inspect_err(|_| daemon.registry.lock().release(&id))
     };
-    let assembled = files::make_dir(&record::directory(&id), 0o700)
-        .and_then(|()| record.save())
-        .and_then(|()| assemble(daemon, record, policies, cgroup, Vec::new()));
-    let sandbox = assembled.inspect_err(|_| daemon.registry.lock().release(&id))?;
+    // What cannot be confined does not run.
+    let sandbox = match register() {
+        Ok(sandbox) => sandbox,
+        Err(error) => return cgroup.kill().await.and(Err(error)),
+    };
 
     let armed = async {
         start(daemon, &sandbox)?;
@@ -111,7 +117,6 @@ pub async fn adopt(daemon: &Arc<Daemon>, adoption: Adoption, arrival: Arrival) -
         anyhow::Ok(())
     };
     if let Err(error) = armed.await {
-        // This kills the container: what cannot be confined does not run.
         remove(daemon, &sandbox).await;
         return Err(error);
     }
@@ -154,6 +159,13 @@ impl Sandbox {
         connections.filter(|it| !it.is_local()).for_each(|it| namespace.connections.abort(it));
         Ok(())
     }
+}
+
+/// The cgroup that is named for the container. An init inside moves itself further down.
+fn own_cgroup(path: &str, container: &str) -> Option<String> {
+    let name = path.find(container).filter(|_| !container.is_empty())?;
+    let end = path[name..].find('/').map_or(path.len(), |length| name + length);
+    Some(path[..end].into())
 }
 
 /// Engines allow dots, and names of any length.

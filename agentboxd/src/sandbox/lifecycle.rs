@@ -42,17 +42,18 @@ pub async fn create(
 ) -> Result<Lease, Error> {
     let host = &daemon.host;
     let rules = Rules::from(network);
-    let policies = Policies::new(&rules, request.backend, &host.fleet()).map_err(Error::Invalid)?;
+    let fleet = host.fleet();
+    let policies = Policies::new(&rules, request.backend, &fleet).map_err(Error::Invalid)?;
     let limits = Limit::all_in(&request).map_err(Error::Invalid)?;
     let (id, name) =
         daemon.registry.lock().reserve(caller.uid, request.name, host.options.max_sandboxes)?;
     let has_broker = request.broker.unwrap_or(false);
     let record = Record {
         has_broker,
+        fleet_revision: fleet.revision,
         engine_resolver: request.engine_resolver.unwrap_or(false),
         ..Record::new(id.clone(), name.clone(), caller.uid, request.backend, caller.process, rules)
     };
-    let fleet = host.fleet();
     let made = async {
         host.guard().await?;
         let cgroup = host.cgroups.create(&id, &limits).await?;
@@ -195,6 +196,7 @@ async fn erase(daemon: &Daemon, id: &SandboxId) {
     host.service.forget(id.as_str());
     host.withdraw(id);
     host.withdraw(format!("{id} state"));
+    host.withdraw(format!("{id} fleet"));
     daemon.registry.lock().release(id);
 }
 

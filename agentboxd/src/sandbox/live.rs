@@ -55,7 +55,13 @@ impl Sandbox {
             .filter(|new| *new != rules.network);
         let description = new
             .map(|new| describe_edit(&std::mem::replace(&mut rules.network, new), &rules.network));
-        self.apply(&mut state, rules, true)?;
+        let subject = format!("{} fleet", self.id);
+        self.apply(&mut state, rules, true).inspect_err(|error| {
+            let problem = format!("{} does not follow /etc/agentbox: {error}", self.name);
+            self.host.complain(&subject, problem);
+        })?;
+        self.host.withdraw(subject);
+        state.record.fleet_revision = fleet.revision;
         if let Some(description) = description {
             state.log.policy_change(description.replacen("edit", "reload", 1), uid);
         }

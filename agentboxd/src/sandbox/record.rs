@@ -33,6 +33,9 @@ pub struct Record {
     #[serde(default)]
     pub has_broker: bool,
     pub rules: Rules,
+    /// Of the administrator's files that it has followed.
+    #[serde(default)]
+    pub fleet_revision: u64,
     /// Known once the container has come to the gate.
     pub container: Option<Container>,
     pub adopted: Option<Adopted>,
@@ -107,6 +110,7 @@ impl Record {
             engine_resolver: false,
             has_broker: false,
             rules,
+            fleet_revision: 0,
             container: None,
             adopted: None,
             flags: Vec::new(),

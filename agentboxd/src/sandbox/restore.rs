@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use agentbox_api::SandboxId;
 use anyhow::{Result, anyhow};
 
 use super::{
@@ -31,8 +30,12 @@ pub fn restore_all(daemon: &Arc<Daemon>) {
         return;
     }
     let mut is_all_known = true;
-    for id in record::ids() {
-        if let Err(error) = restore(daemon, &id, &mut unclaimed) {
+    let records = record::ids().filter_map(|id| Some((Record::load(&id).transpose()?, id)));
+    let mut records = Vec::from_iter(records);
+    // Of containers that share a network namespace, the first has the table there.
+    records.sort_by_key(|(record, _)| record.as_ref().map(|record| record.started).ok());
+    for (record, id) in records {
+        if let Err(error) = record.and_then(|record| restore(daemon, record, &mut unclaimed)) {
             host.complain(
                 &id,
                 format!("sandbox {id} stays confined, but cannot be managed: {error:#}"),
@@ -50,9 +53,8 @@ pub fn restore_all(daemon: &Arc<Daemon>) {
     }
 }
 
-fn restore(daemon: &Arc<Daemon>, id: &SandboxId, unclaimed: &mut Unclaimed) -> Result<()> {
-    let host = &daemon.host;
-    let Some(record) = Record::load(id)? else { return Ok(()) };
+fn restore(daemon: &Arc<Daemon>, record: Record, unclaimed: &mut Unclaimed) -> Result<()> {
+    let (host, id) = (&daemon.host, &record.id);
     let path = record.adopted.as_ref().map_or_else(|| cgroup::path(id), |it| it.cgroup.clone());
     // An engine makes a restarted container's cgroup anew at the same path, with another id.
     let Some(cgroup) = host.cgroups.open(&path).ok().filter(|it| unclaimed.contains_key(&it.id))
@@ -65,21 +67,22 @@ fn restore(daemon: &Arc<Daemon>, id: &SandboxId, unclaimed: &mut Unclaimed) -> R
     let fleet = host.fleet();
     let policies =
         Policies::new(&record.rules, record.backend, &fleet).map_err(|error| anyhow!(error))?;
+    let is_stale = record.fleet_revision != fleet.revision;
     let found = unclaimed.get(&cgroup.id).cloned().unwrap_or_default();
     let sandbox = assemble(daemon, record, policies, cgroup, found)?;
     unclaimed.remove(&sandbox.cgroup.id);
     start(daemon, &sandbox)?;
 
-    let (rejoining, is_stale) = (sandbox.clone(), host.fleet_changed_at_start);
+    let rejoining = sandbox.clone();
     sandbox.tasks.lock().spawn(async move {
-        let mut outcome = rejoining.rejoin_container().await;
-        if is_stale {
-            outcome = outcome.and(rejoining.follow_fleet(&fleet, None).map_err(Into::into));
-        }
-        if let Err(error) = outcome {
+        if let Err(error) = rejoining.rejoin_container().await {
             let problem =
                 format!("{} stays confined, but may have no DNS: {error:#}", rejoining.name);
             rejoining.host.complain(&rejoining.id, problem);
+        }
+        if is_stale {
+            // It reports its own failure.
+            let _ = rejoining.follow_fleet(&rejoining.host.fleet(), None);
         }
     });
     Ok(())

@@ -9,7 +9,7 @@ mod table;
 
 pub use refusals::{Refusal, Refusals};
 pub use rules::{delete_table, install_rules};
-pub use table::{Ranges, Table};
+pub use table::{Ranges, Table, check_ranges};
 
 use crate::host::cgroup::{Cgroup, CgroupId};
 

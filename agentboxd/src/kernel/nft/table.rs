@@ -133,15 +133,7 @@ impl Table {
     pub fn set_listed(&mut self, id: CgroupId, ranges: &Ranges) -> Result<()> {
         let mut fixed =
             vec![Element::cgroup(COUNTERS, id), Element::cgroup("marks", id).marked(mark(id))];
-        for (addresses, ports) in ranges {
-            fixed.extend(
-                ports.spans().iter().map(|span| Element::grant(&LISTED, id, addresses, span)),
-            );
-        }
-        ensure!(
-            fixed.iter().filter(|element| element.is_interval()).count() <= MAX_INTERVALS,
-            "the address rules come to more than {MAX_INTERVALS} separate ranges, TCP and UDP counted apart: join some"
-        );
+        fixed.extend(listed(id, ranges)?);
         let old = self.shares.get(&id).map(|share| share.fixed.as_slice());
         self.replace(old.unwrap_or_default(), &fixed)?;
         self.shares.entry(id).or_default().fixed = fixed;
@@ -222,6 +214,23 @@ impl Share {
             self.learned.iter().flat_map(move |(&address, ports)| learned(id, address, ports));
         self.fixed.iter().cloned().chain(from_dns)
     }
+}
+
+/// Fails if no sandbox could have these address rules.
+pub fn check_ranges(ranges: &Ranges) -> Result<()> {
+    listed(CgroupId(0), ranges).map(drop)
+}
+
+fn listed(id: CgroupId, ranges: &Ranges) -> Result<Vec<Element>> {
+    let elements = Vec::from_iter(ranges.iter().flat_map(|(addresses, ports)| {
+        ports.spans().iter().map(move |span| Element::grant(&LISTED, id, addresses, span))
+    }));
+    ensure!(
+        elements.iter().filter(|element| element.is_interval()).count() <= MAX_INTERVALS,
+        "the address rules come to more than {MAX_INTERVALS} separate ranges, TCP and UDP counted \
+         apart: join some"
+    );
+    Ok(elements)
 }
 
 fn learned(id: CgroupId, address: IpAddr, ports: &Ports) -> impl Iterator<Item = Element> {

@@ -25,8 +25,10 @@ test_a_reload_changes_its_policy_unless_the_file_is_bad() {
     curl -fsS 127.0.0.1:9469/health
 }
 
-test_it_is_never_open_over_its_own_restart_or_the_engines() {
+test_it_is_never_open_over_a_restart_of_the_daemon_itself_or_the_engine() {
     use_labelled
+    systemctl restart agentboxd
+    same "$(status_of labelled | jq -c .flags)" '[]'
     docker restart labelled
     has_begun_a_confined_life
     systemctl restart docker

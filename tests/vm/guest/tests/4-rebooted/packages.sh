@@ -26,6 +26,8 @@ test_make_install_runs_a_sandbox_and_uninstall_leaves_only_the_log() {
     systemctl enable --now agentboxd
     same "$(readlink "/proc/$(daemon_property MainPID)/exe")" /usr/local/bin/agentboxd
     busctl status org.agentbox.Daemon1 >/dev/null
+    systemctl restart dbus
+    eventually busctl status org.agentbox.Daemon1 >/dev/null
 
     exits 7 ctl run --allow api.test -- curl -4sS api.test "$DENIED"
     servers_saw 192.0.2.10:80
