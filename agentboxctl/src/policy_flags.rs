@@ -9,7 +9,7 @@ use std::{
 use agentbox_policies::{MAX_FILE_BYTES, Network, Rule};
 use anyhow::{Context, Result};
 
-use crate::{config, presets, proxy, terminal::say};
+use crate::{config, presets, proxy, run::Workload, terminal::say};
 
 #[derive(clap::Args)]
 pub struct PolicyFlags {
@@ -55,10 +55,10 @@ pub fn parse(text: &str, path: &Path) -> Result<Network> {
 pub async fn expand(
     network: &Network,
     image: Option<presets::Image<'_>>,
-    workspace: Option<&Path>,
+    workload: Option<&Workload>,
 ) -> Result<Network> {
     network.allow.iter().for_each(warn_if_shared);
-    let expanded = presets::expand(network, image, workspace).await?;
+    let expanded = presets::expand(network, image, workload).await?;
     proxy::warn_if_allowed(&expanded);
     Ok(expanded)
 }

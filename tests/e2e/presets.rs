@@ -175,6 +175,19 @@ fn an_activated_workspace_supplies_neither_the_tool_nor_its_settings(lab: &Lab) 
     assert_eq!(rules("npm"), format!("{INDEX} {DOWNLOADS}"));
 }
 
+#[apply(on_native)]
+fn a_writable_mount_does_not_supply_the_tool_but_a_read_only_one_does(lab: &Lab) {
+    publish();
+    write("~/.npmrc", format!("registry=http://{INDEX}/files/npm/"));
+    write("~/tools/npm", "#!/bin/sh\ntouch ~/ran; exec /usr/bin/npm \"$@\"");
+    for (flag, test) in [("--rw", "! -e"), ("--ro", "-e")] {
+        let run = lab.launch(format!("--preset npm {flag} /home/alice/tools")).prefix();
+        let prepare = format!("rm -rf {KEPT}; chmod +x ~/tools/npm; export PATH=~/tools:$PATH");
+        ALICE.sh(format!("{prepare}; {run} true && test {test} ~/ran")).ok();
+        assert_eq!(rules("npm"), format!("{INDEX} {DOWNLOADS}"));
+    }
+}
+
 #[apply(without_daemon)]
 fn a_preset_stays_until_a_refresh_succeeds_and_the_users_own_is_never_replaced(_: &Lab) {
     publish();

@@ -5,15 +5,13 @@ mod folder;
 pub mod mirror;
 mod registry;
 
-use std::path::Path;
-
 use agentbox_policies::{Network, Preset, Presets};
 use anyhow::Result;
 use folder::Folder;
 pub use registry::Image;
 use registry::{Place, Registry};
 
-use crate::terminal::say;
+use crate::{run::Workload, terminal::say};
 
 /// Every preset, without asking a package manager: enough to check names, as `validate` does.
 /// That of a registry is empty until it has been used.
@@ -34,11 +32,11 @@ pub fn known() -> Result<Presets> {
     Ok(presets)
 }
 
-/// Replaces the presets by their rules. The image and the workspace are the sandbox's, if known.
+/// Replaces the presets by their rules. The image and the workload are the sandbox's, if known.
 pub async fn expand(
     network: &Network,
     image: Option<Image<'_>>,
-    workspace: Option<&Path>,
+    workload: Option<&Workload>,
 ) -> Result<Network> {
     if network.presets.is_empty() {
         return Ok(network.expand(&Presets::default())?);
@@ -47,7 +45,7 @@ pub async fn expand(
     // A misspelt name must not cost a discovery first.
     network.expand(&presets)?;
     let folder = Folder::locate();
-    let places = Place::all(image, workspace);
+    let places = Place::all(image, workload);
     for registry in Registry::ALL {
         if registry.is_named_in(&network.presets) && folder.find(registry.name())?.is_none() {
             presets.insert(discover(registry, &folder, &places).await?);

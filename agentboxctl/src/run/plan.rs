@@ -225,7 +225,7 @@ async fn network(
         Confinement::Container(options) => Some(presets::Image::Planned(options, workload)),
         Confinement::Native(_) => None,
     };
-    let expanded = policy_flags::expand(&network, image, Some(&workload.workspace)).await?;
+    let expanded = policy_flags::expand(&network, image, Some(workload)).await?;
     presets::mirror::arrange(&network.presets, workload);
     Ok(expanded)
 }

@@ -1,4 +1,4 @@
-//! Where a package manager is asked: on the host or in an image, out of the workspace's reach.
+//! Where a package manager is asked: on the host or in an image, out of a sandbox's reach.
 
 use std::{
     env,
@@ -17,9 +17,13 @@ use tokio::{
 };
 
 use super::Image;
+use crate::{run::Workload, trust::Route};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 pub(super) const MAX_OUTPUT_BYTES: usize = 16 << 20;
+/// What discovery runs by name, itself or through a tool.
+const PROGRAMS: [&str; 10] =
+    ["npm", "node", "pip", "pip3", "python3", "cargo", "rustc", "apt-get", "curl", "git"];
 
 /// `workspaces` are the host's folders that a sandbox may have written to.
 pub enum Place<'a> {
@@ -29,13 +33,16 @@ pub enum Place<'a> {
 
 impl<'a> Place<'a> {
     /// The host, and then the image if there is one.
-    pub fn all(image: Option<Image<'a>>, workspace: Option<&Path>) -> Vec<Self> {
+    pub fn all(image: Option<Image<'a>>, workload: Option<&Workload>) -> Vec<Self> {
         let home = env::home_dir().and_then(|home| home.canonicalize().ok());
         // Whoever works in the home folder itself has no settings outside it.
         let holds_home = |folder: &Path| {
             folder.parent().is_none() || home.as_ref().is_some_and(|home| home.starts_with(folder))
         };
-        let folders = workspace.into_iter().chain([Path::new(".")]).flat_map(Path::canonicalize);
+        // A workspace that is read-only now may not have been in an earlier run.
+        let shared =
+            workload.iter().flat_map(|it| it.writable().into_iter().chain([&*it.workspace]));
+        let folders = shared.chain([Path::new(".")]).flat_map(Path::canonicalize);
         let workspaces = Vec::from_iter(folders.filter(|folder| !holds_home(folder)));
         let image = image.map(|image| Self::Image { image, workspaces: workspaces.clone() });
         [Self::Host { workspaces }].into_iter().chain(image).collect()
@@ -58,7 +65,7 @@ impl<'a> Place<'a> {
         };
         match status {
             0 => Ok(output),
-            127 => bail!("it is not installed, or only in the workspace"),
+            127 => bail!("it is not installed, or only where a sandbox can write"),
             _ => bail!("this ends with status {status}; run it in / to see why: {script}"),
         }
     }
@@ -77,15 +84,14 @@ impl fmt::Display for Place<'_> {
 /// A command that runs in the root folder, since tools look for settings in every folder above
 /// theirs, and without the paths into a workspace that an activated environment leaves behind.
 pub(super) fn command(program: &str, workspaces: &[PathBuf]) -> Command {
-    let inside = |path: &Path| {
-        let mut real = path.ancestors().flat_map(Path::canonicalize);
-        path.is_absolute() && real.any(|real| workspaces.iter().any(|w| real.starts_with(w)))
-    };
     // `npm run` and `npx` export the project's settings.
     let under_npm = env::var_os("npm_execpath").is_some();
     let mut command = Command::new(program);
     command.current_dir("/");
     for (name, value) in env::vars_os() {
+        let inside = |path: &Path| {
+            leads_into(workspaces, path) || name == "PATH" && offers_program_from(workspaces, path)
+        };
         if under_npm && name.to_string_lossy().to_lowercase().starts_with("npm_config_") {
             command.env_remove(name);
         } else if env::split_paths(&value).any(|path| inside(&path)) {
@@ -97,6 +103,19 @@ pub(super) fn command(program: &str, workspaces: &[PathBuf]) -> Command {
         }
     }
     command
+}
+
+/// Whether the path ends in one of the folders, or passes through one.
+fn leads_into(folders: &[PathBuf], path: &Path) -> bool {
+    let is_inside = |step: &PathBuf| folders.iter().any(|folder| step.starts_with(folder));
+    let mut routes = path.ancestors().flat_map(Route::of);
+    path.is_absolute()
+        && routes.any(|it| is_inside(&it.end) || it.links.iter().any(|(link, _)| is_inside(link)))
+}
+
+/// A program in a folder of PATH may be a link, or be mounted by itself.
+fn offers_program_from(folders: &[PathBuf], searched: &Path) -> bool {
+    PROGRAMS.iter().any(|program| leads_into(folders, &searched.join(program)))
 }
 
 /// The exit status and stdout.
@@ -115,4 +134,29 @@ pub(super) async fn capture(mut command: Command, input: &str) -> Result<(i64, S
         Ok((status.into(), String::from_utf8_lossy(&output).into_owned()))
     };
     timeout(PATIENCE, exchange).await.context("no answer came in time")?
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use super::*;
+
+    #[test]
+    fn a_link_through_a_writable_folder_counts_as_that_folder() {
+        let root = tempfile::tempdir().unwrap();
+        let at = |path: &str| root.path().canonicalize().unwrap().join(path);
+        for folder in ["shared", "bin", "safe"] {
+            fs::create_dir(at(folder)).unwrap();
+        }
+        for (link, target) in
+            [("shared/out", "safe"), ("via", "shared/out"), ("bin/npm", "shared/npm")]
+        {
+            symlink(at(target), at(link)).unwrap();
+        }
+        let shared = [at("shared")];
+        assert!(leads_into(&shared, &at("via")) && !leads_into(&shared, &at("safe")));
+        assert!(offers_program_from(&shared, &at("bin")));
+        assert!(!offers_program_from(&shared, &at("safe")));
+    }
 }
