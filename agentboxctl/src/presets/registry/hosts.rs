@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use agentbox_policies::{Rule, Target, is_local_address};
+use anyhow::{Context, Result};
 use url::{Host, Url};
 
 use super::index::{Failure, Page};
@@ -12,14 +13,16 @@ const MAX_RULES: usize = 32;
 pub struct Hosts {
     /// Whether the indexes come from the user's own settings, as opposed to an image's.
     trusted: bool,
+    /// The addresses of this machine's interfaces.
+    own: Vec<IpAddr>,
     pub rules: Vec<Rule>,
     pub notes: Vec<String>,
     pub outages: Vec<String>,
 }
 
 impl Hosts {
-    pub fn new(trusted: bool) -> Self {
-        Self { trusted, rules: Vec::new(), notes: Vec::new(), outages: Vec::new() }
+    pub fn new(trusted: bool, own: Vec<IpAddr>) -> Self {
+        Self { trusted, own, rules: Vec::new(), notes: Vec::new(), outages: Vec::new() }
     }
 
     /// Allows a configured index. False if it is no server, or is refused.
@@ -37,10 +40,12 @@ impl Hosts {
         let name = index.host_str().unwrap_or_default();
         match answer {
             Ok(page) => {
-                // A remote server must not open the host's own services.
-                let local = self.trusted && is_loopback(index);
+                // A remote server must not open the host's own services, even after a redirect.
+                let local = self.trusted && self.is_here(index) && self.is_here(&page.url);
                 for url in [page.url.clone()].into_iter().chain(links(&page)) {
-                    self.add(&url, local && is_loopback(&url));
+                    let is_near =
+                        if is_loopback(&url) { is_loopback(index) } else { self.is_here(&url) };
+                    self.add(&url, local && is_near);
                 }
             }
             Err(Failure::Refused(status)) => self.note(format!(
@@ -58,8 +63,11 @@ impl Hosts {
         if self.rules.contains(&rule) {
             return true;
         }
-        if !may_be_local && (is_loopback(url) || address(url).is_some_and(is_local_address)) {
-            self.note(format!("left out {rule}, which is local to this machine"));
+        if !may_be_local && (self.is_here(url) || address(url).is_some_and(is_local_address)) {
+            self.note(format!(
+                "left out {rule}, which is local to this machine; if it is your mirror, allow it \
+                 in the policy"
+            ));
             false
         } else if self.rules.len() == MAX_RULES {
             self.note(format!("left out the hosts after the first {MAX_RULES}"));
@@ -70,11 +78,26 @@ impl Hosts {
         }
     }
 
+    /// A name needs no such check, since no DNS answer opens an address of the host.
+    fn is_here(&self, url: &Url) -> bool {
+        is_loopback(url) || address(url).is_some_and(|address| self.own.contains(&address))
+    }
+
     fn note(&mut self, note: String) {
         if self.notes.len() < MAX_RULES && !self.notes.contains(&note) {
             self.notes.push(note);
         }
     }
+}
+
+pub fn own_addresses() -> Result<Vec<IpAddr>> {
+    let interfaces = nix::ifaddrs::getifaddrs().context("cannot list this machine's addresses")?;
+    let addresses = interfaces.filter_map(|interface| {
+        let address = interface.address?;
+        let v4 = address.as_sockaddr_in().map(|address| address.ip().into());
+        v4.or_else(|| address.as_sockaddr_in6().map(|address| address.ip().into()))
+    });
+    Ok(addresses.collect())
 }
 
 /// The URL without the parts that hold credentials.
@@ -121,8 +144,11 @@ fn is_loopback(url: &Url) -> bool {
 mod tests {
     use super::*;
 
+    const BRIDGE: [u8; 4] = [172, 17, 0, 1];
+
     fn rules(trusted: bool, index: &str, downloads: &[&str]) -> String {
-        let (mut hosts, index) = (Hosts::new(trusted), Url::parse(index).unwrap());
+        let (mut hosts, index) =
+            (Hosts::new(trusted, vec![BRIDGE.into()]), Url::parse(index).unwrap());
         if hosts.add_index(&index) {
             let page = Page { url: index.clone(), text: String::new() };
             let links = downloads.iter().map(|url| url.parse().unwrap()).collect();
@@ -158,5 +184,26 @@ mod tests {
         assert_eq!(rules(true, "https://a.test/", &named), "a.test c.test");
         assert_eq!(rules(true, "http://[::1]:81/", &named), "host:81 host:2375 c.test");
         assert_eq!(rules(false, "http://[::1]:81/", &named), "");
+    }
+
+    #[test]
+    fn only_the_users_own_index_opens_an_address_of_this_machine() {
+        let named =
+            ["http://172.17.0.1:82/", "http://[::ffff:172.17.0.1]:82/", "http://172.17.0.2:82/"];
+        assert_eq!(rules(true, "https://a.test/", &named), "a.test 172.17.0.2:82");
+        assert_eq!(rules(false, "http://172.17.0.1:81/", &named), "");
+        let named = [named[0], "http://localhost:83/"];
+        assert_eq!(rules(true, "http://172.17.0.1:81/", &named), "172.17.0.1:81 172.17.0.1:82");
+        assert!(own_addresses().unwrap().contains(&[127, 0, 0, 1].into()));
+    }
+
+    #[test]
+    fn a_page_that_a_local_index_redirects_to_is_remote() {
+        let url = |text: &str| Url::parse(text).unwrap();
+        let mut hosts = Hosts::new(true, vec![BRIDGE.into()]);
+        let page = Page { url: url("https://a.test/"), text: String::new() };
+        let links = vec![url("http://localhost:82/"), url("http://172.17.0.1:82/")];
+        hosts.add_downloads(&url("http://localhost:81/"), Ok(page), |_| links);
+        assert_eq!(hosts.rules, ["a.test".parse::<Rule>().unwrap()]);
     }
 }

@@ -93,7 +93,7 @@ impl Registry {
 
     async fn ask(self, place: &Place<'_>) -> Result<Found> {
         let on_host = matches!(place, Place::Host { .. });
-        let mut hosts = Hosts::new(on_host);
+        let mut hosts = Hosts::new(on_host, hosts::own_addresses()?);
         let mirror = match self {
             Self::Npm => npm::discover(place, &mut hosts).await?,
             Self::Pypi => pypi::discover(place, &mut hosts).await?,
