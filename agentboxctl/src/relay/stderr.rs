@@ -15,7 +15,7 @@ use rustix::{
     io::{Errno, ReadWriteFlags, Result, pwritev2, write},
     net::{AddressFamily, SendFlags, SocketType, send, sockopt},
     pipe::{PipeFlags, SpliceFlags, pipe_with, splice},
-    process::{Gid, Uid, geteuid},
+    process::{DumpableBehavior, Gid, Uid, geteuid, set_dumpable_behavior},
     termios::{LocalModes, tcgetattr},
     thread::{
         CapabilitySet, CapabilitySets, set_capabilities, set_thread_groups, set_thread_res_gid,
@@ -56,7 +56,7 @@ const PTY_MASTER: (u32, u32) = (5, 2);
 pub async fn tell(theirs: Option<OwnedFd>, line: String) {
     let Ok(writer) = WRITERS.try_acquire() else { return };
     let (done, writing) = oneshot::channel::<()>();
-    // Not a pool's thread: this one gives up its privileges for good.
+    // Not a pool's thread: this one does not take its privileges back.
     let _ = thread::Builder::new().spawn(move || {
         // Otherwise a terminal with TOSTOP stops this process when it is in the background.
         sys::block_signal(libc::SIGTTOU);
@@ -75,8 +75,12 @@ fn drop_privileges() -> Result<()> {
     if geteuid().is_root() {
         let (uid, gid) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
         set_thread_groups(&[])?;
-        set_thread_res_gid(gid, gid, gid)?;
-        set_thread_res_uid(uid, uid, uid)?;
+        // Each change of id sets the whole process's dumpable flag to fs.suid_dumpable. Until that
+        // is undone, the saved id keeps the user nobody from tracing us and reading a broker's keys.
+        let changed = set_thread_res_gid(gid, gid, gid)
+            .and_then(|()| set_thread_res_uid(uid, uid, Uid::ROOT));
+        set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        changed?;
     }
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
@@ -139,6 +143,7 @@ mod tests {
 
     use rustix::{
         fs::{OFlags, fcntl_getfl},
+        process::dumpable_behavior,
         pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
         termios::{Action, OptionalActions, tcflow, tcsetattr},
     };
@@ -188,6 +193,21 @@ mod tests {
         }
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o7777, 0o755);
         assert_eq!(geteuid(), before);
+    }
+
+    #[test]
+    fn dropping_privileges_opens_our_memory_to_no_other_user() {
+        let before = geteuid();
+        let writer = thread::spawn(|| {
+            drop_privileges().unwrap();
+            fs::read_to_string("/proc/thread-self/status").unwrap()
+        });
+        let status = writer.join().unwrap();
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        let saved = field("Uid:").split_whitespace().nth(2).unwrap();
+        assert_eq!(saved, before.as_raw().to_string());
+        assert_eq!(field("CapPrm:").trim(), "0000000000000000");
+        assert!(!before.is_root() || dumpable_behavior() == Ok(DumpableBehavior::NotDumpable));
     }
 
     #[test]
