@@ -1,12 +1,13 @@
 //! The user's own preset files.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::{ErrorKind, Write},
     path::{Path, PathBuf},
 };
 
-use agentbox_policies::Preset;
+use agentbox_policies::{Preset, Presets};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::registry::{Found, Registry};
@@ -33,14 +34,19 @@ impl Folder {
         Ok(self.files()?.into_iter().find(|(found, _)| found == name).map(|(_, path)| path))
     }
 
-    pub fn read(&self) -> Result<Vec<Preset>> {
+    /// A file may replace one of `shipped` under any of its names.
+    pub fn read(&self, shipped: &Presets) -> Result<Vec<Preset>> {
+        let files = self.files()?;
+        refuse_twins(
+            files.iter().map(|(name, path)| (shipped.get(name).map_or(name, |it| &it.name), path)),
+        )?;
         let read = |(name, path): (String, PathBuf)| {
             // No sandbox can write to our own folder, but one may to where a link in it leads.
             let is_linked = path.ancestors().take(2).any(Path::is_symlink);
             let text = if is_linked { trust::read(&path) } else { policy_flags::read(&path) }?;
             Ok(Preset::from_yaml(&name, &text, &path.to_string_lossy())?)
         };
-        self.files()?.into_iter().map(read).collect()
+        files.into_iter().map(read).collect()
     }
 
     /// Each preset's name and file.
@@ -62,9 +68,7 @@ impl Folder {
             }
         }
         files.sort();
-        if let Some([(name, one), (_, other)]) = files.windows(2).find(|two| two[0].0 == two[1].0) {
-            bail!("{one:?} and {other:?} are both the preset {name:?}; remove one");
-        }
+        refuse_twins(files.iter().map(|(name, path)| (name, path)))?;
         Ok(files)
     }
 
@@ -99,6 +103,16 @@ impl Folder {
     }
 }
 
+fn refuse_twins<'a>(files: impl Iterator<Item = (&'a String, &'a PathBuf)>) -> Result<()> {
+    let mut seen = BTreeMap::new();
+    for (name, other) in files {
+        if let Some(one) = seen.insert(name, other) {
+            bail!("{one:?} and {other:?} are both the preset {name:?}; remove one");
+        }
+    }
+    Ok(())
+}
+
 fn mirror_file(registry: Registry) -> String {
     format!("{}.mirror", registry.name())
 }
@@ -115,4 +129,25 @@ fn replace(path: &Path, text: &str) -> Result<()> {
         Ok(())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_files_for_one_preset_are_refused_under_any_of_its_names() {
+        let read = |files: [&str; 2]| {
+            let folder = tempfile::tempdir().unwrap();
+            for file in files {
+                fs::write(folder.path().join(file), "network: {allow: a.test}").unwrap();
+            }
+            Folder(Some(folder.path().into())).read(&Presets::builtin())
+        };
+        for files in [["anthropic.yaml", "Claude.yaml"], ["ours.yaml", "ours.yml"]] {
+            let error = read(files).unwrap_err().to_string();
+            assert!(files.iter().all(|file| error.contains(file)), "{error}");
+        }
+        assert_eq!(read(["claude.yaml", "codex.yaml"]).unwrap().len(), 2);
+    }
 }

@@ -28,7 +28,7 @@ pub fn known() -> Result<Presets> {
             allow: Vec::new(),
         });
     }
-    Folder::locate().read()?.into_iter().for_each(|preset| presets.insert(preset));
+    Folder::locate().read(&presets)?.into_iter().for_each(|preset| presets.insert(preset));
     Ok(presets)
 }
 
