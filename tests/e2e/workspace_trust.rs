@@ -55,6 +55,18 @@ fn configuration_and_gits_hooks_are_read_only_while_commits_work(lab: &Lab) {
     expect_unconfirmed(lab, "");
 }
 
+#[apply(on_both_engines)]
+fn the_source_of_a_containers_mount_cannot_be_swapped_for_a_link(lab: &Lab) {
+    write("a/data/file", "given");
+    write("a/plain/file", "");
+    let mut sandbox = lab.sandbox("--ro a/data");
+    for swap in ["mv a moved", "mv a/data a/moved", "rm -r a/data"] {
+        sandbox.sh(swap).fails().complains("busy");
+    }
+    sandbox.sh("echo new > a/data/file && mv a/plain a/moved && ln -s moved a/plain").ok();
+    sandbox.sh(format!("cat {}/a/data/file", ALICE.workspace().display())).prints("new");
+}
+
 #[apply(on_both_backends)]
 fn an_agentfile_that_a_sandbox_made_waits_for_the_user(lab: &Lab) {
     lab.sandbox("").sh(format!("echo '{WIDE}' > Agentfile")).ok();

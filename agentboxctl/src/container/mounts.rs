@@ -1,7 +1,7 @@
 //! What of the host a container sees, and where.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::File,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
@@ -60,6 +60,7 @@ pub fn list(
     }
     table.cover(paths::SANDBOX_DIR, &lease.runtime_dir, true);
     table.cover(paths::SANDBOX_GATE, &lease.gate, true);
+    table.pin_sources();
 
     let mut mounts = Vec::new();
     if options.readonly_root == Some(true) && !table.0.contains_key(Path::new(account.home)) {
@@ -93,12 +94,35 @@ impl Table {
     /// A mount point cannot be renamed, so each folder above `path` is mounted on itself.
     fn pin_parents(&mut self, workspace: &Path, path: &Path, workload: &Workload) {
         for parent in path.ancestors().skip(1) {
-            let target = workspace.join(parent);
-            let source = workload.workspace.join(parent);
-            let holder = target.ancestors().find_map(|above| self.0.get(above));
-            if holder.is_some_and(|it| !it.read_only && source.starts_with(&it.source)) {
-                self.0.entry(target).or_insert(Bind { source, read_only: false });
+            self.pin(workspace.join(parent), &workload.workspace.join(parent));
+        }
+    }
+
+    /// The engine looks each source up again at a restart, with its own rights, and follows links.
+    /// So no step of the way to one may be replaceable through a writable mount.
+    fn pin_sources(&mut self) {
+        let steps = self.0.values().flat_map(|bind| bind.source.ancestors());
+        let steps = BTreeSet::from_iter(steps.map(Path::to_owned));
+        let writable = self.0.iter().filter(|(_, bind)| !bind.read_only);
+        let writable = Vec::from_iter(writable.map(|(at, bind)| (at.clone(), bind.source.clone())));
+        for step in &steps {
+            for (at, source) in &writable {
+                if let Ok(rest) = step.strip_prefix(source) {
+                    self.pin(at.join(rest), step);
+                }
             }
+        }
+    }
+
+    /// Mounts `source` on itself, if `target` is where a writable mount shows it.
+    fn pin(&mut self, target: PathBuf, source: &Path) {
+        let holder = target.ancestors().find_map(|above| self.0.get_key_value(above));
+        let shows_it = holder.is_some_and(|(at, bind)| {
+            !bind.read_only
+                && target.strip_prefix(at).is_ok_and(|rest| bind.source.join(rest) == source)
+        });
+        if shows_it {
+            self.0.entry(target).or_insert(Bind { source: source.into(), read_only: false });
         }
     }
 }
@@ -122,4 +146,40 @@ fn make_below(root: &Path, folder: &Path) -> Result<()> {
             .with_context(|| format!("{name:?} is not a plain folder; remove it"))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What pinning adds to mounts of the form (source, target, read-only).
+    fn pins(mounts: &[(&str, &str, bool)]) -> Vec<String> {
+        let mut table = Table::default();
+        for &(source, target, read_only) in mounts {
+            table.cover(target, source, read_only);
+        }
+        table.pin_sources();
+        for &(source, target, read_only) in mounts {
+            let bind = table.0.remove(Path::new(target)).unwrap();
+            assert_eq!((&*bind.source, bind.read_only), (Path::new(source), read_only));
+        }
+        table.0.iter().map(|(at, it)| format!("{}:{}", it.source.display(), at.display())).collect()
+    }
+
+    #[test]
+    fn a_source_in_a_writable_mount_is_pinned_with_the_folders_above_it() {
+        let data = ("/app/a/b", "/data", true);
+        assert_eq!(pins(&[("/app", "/w", false), data]), ["/app/a:/w/a", "/app/a/b:/w/a/b"]);
+        assert_eq!(pins(&[("/p/app", "/w", true), ("/p", "/p", false)]), ["/p/app:/p/app"]);
+        assert_eq!(pins(&[("/app", "/w", false), ("/app/a/b", "/w/a/b", true)]), ["/app/a:/w/a"]);
+    }
+
+    #[test]
+    fn a_pin_shows_nothing_that_was_hidden_or_read_only() {
+        let (workspace, data) = (("/app", "/w", false), ("/app/a/b", "/data", true));
+        assert!(pins(&[("/app", "/w", true), data]).is_empty());
+        assert!(pins(&[workspace, ("/app/a", "/w/a", true), data]).is_empty());
+        assert!(pins(&[workspace, ("/other", "/w/a", false), data]).is_empty());
+        assert!(pins(&[workspace, ("/apple/a", "/data", false)]).is_empty());
+    }
 }
