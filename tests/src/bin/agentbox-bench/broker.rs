@@ -6,6 +6,8 @@ use agentbox_lab::prelude::*;
 use agentbox_lab::world::api::{Api, PORT, reply};
 use anyhow::{Result, ensure};
 
+use crate::report::median;
+
 const ROUNDS: usize = 7;
 const REQUESTS: usize = 500;
 
@@ -35,7 +37,7 @@ pub fn measure() -> Result<()> {
         };
         let rounds = (0..ROUNDS).map(&mut round).collect::<Result<Vec<_>>>()?;
         let [direct, brokered, added] =
-            [0, 1, 2].map(|column| median(rounds.iter().map(|round| round[column]).collect()));
+            [0, 1, 2].map(|column| median(rounds.iter().map(|round| round[column])));
         let backend = format!("{backend:?}");
         println!("| {backend:<9} | {direct:>9.0} | {brokered:>11.0} | {added:>+8.0} |");
     }
@@ -50,10 +52,5 @@ fn time(shell: &mut Shell, base: &str) -> Result<f64> {
     let seconds = lines.lines().filter_map(|line| line.strip_prefix("200 ")?.parse().ok());
     let seconds = Vec::<f64>::from_iter(seconds);
     ensure!(seconds.len() == REQUESTS, "only {} requests succeeded", seconds.len());
-    Ok(median(seconds) * 1e6)
-}
-
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
+    Ok(median(seconds.iter().map(|seconds| seconds * 1e6)))
 }

@@ -1,7 +1,7 @@
 //! Comparing subjects. Each has a lab of its own, so that no baseline pays for another's rules.
 //! All the labs are up at once and take turns in short bursts, so that they share the machine's moods.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Stdio};
 
@@ -59,15 +59,13 @@ pub fn run(rounds: usize, only: &str) -> Result<Vec<Comparison>> {
     for workload in workloads::all().into_iter().filter(|workload| workload.name.contains(only)) {
         let contestants = &workload.contestants;
         let mut results = vec![Rounds::new(); contestants.len()];
-        for round in 0..rounds {
+        for round in 0..rounds * workload.turns {
             // Each round starts with another, so that none always has the same place.
             for index in (0..contestants.len()).map(|turn| (turn + round) % contestants.len()) {
                 let contestant = &contestants[index];
                 let lab = match labs.entry(contestant.subject) {
-                    std::collections::btree_map::Entry::Occupied(lab) => lab.into_mut(),
-                    std::collections::btree_map::Entry::Vacant(place) => {
-                        place.insert(Remote::start(contestant.subject)?)
-                    }
+                    Entry::Occupied(lab) => lab.into_mut(),
+                    Entry::Vacant(place) => place.insert(Remote::start(contestant.subject)?),
                 };
                 results[index].push(lab.run(contestant, round)?);
             }
@@ -91,6 +89,8 @@ pub fn serve(subject: Subject) -> Result<()> {
     sched_setaffinity(None, &core)?;
     let lab = Lab::start(subject.backend());
     lab.packets.stop();
+    // Once closed connections hold half the ports, each connect spends milliseconds on finding one.
+    ROOT.sh("echo 256 >/proc/sys/net/ipv4/tcp_max_tw_buckets").ok();
     workloads::serve();
     let mut rig = subject.start(&lab);
     for order in io::stdin().lines() {

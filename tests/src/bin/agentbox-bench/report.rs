@@ -31,9 +31,13 @@ fn quantile(values: impl IntoIterator<Item = f64>, fraction: f64) -> f64 {
     (value * 1e3).round() / 1e3
 }
 
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    quantile(values, 0.5)
+}
+
 impl Row {
     pub fn new(name: &str, rounds: &Rounds, baseline: &Rounds) -> Self {
-        let median = |round: &Vec<f64>| quantile(round.iter().copied(), 0.5);
+        let median = |round: &Vec<f64>| median(round.iter().copied());
         let all = || rounds.iter().flatten().map(|nanoseconds| nanoseconds / 1e3);
         // Pairing within a round cancels what drifts from one round to the next.
         let ratios = || rounds.iter().zip(baseline).map(|(own, base)| median(own) / median(base));

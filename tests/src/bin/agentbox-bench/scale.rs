@@ -1,65 +1,104 @@
 //! A thousand sandboxes at once, and ten thousand one after another.
 
-use std::fs;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
+use agentbox_api::Request;
 use agentbox_lab::prelude::*;
 use agentbox_lab::sandbox::running;
 use anyhow::{Context, Result, ensure};
 
-use crate::subjects::crowd;
+use crate::subjects::{CROWD, crowd};
 
-const CROWD: usize = 1000;
 const STARTS: usize = 10_000;
+const RESTARTS: usize = 5;
+/// Of `/proc/meminfo`: the kernel's objects, and the files of tmpfs.
+const KERNEL: [&str; 6] =
+    ["Slab:", "Percpu:", "VmallocUsed:", "KernelStack:", "PageTables:", "Shmem:"];
 
 pub fn measure() -> Result<()> {
     let lab = Lab::start(Backend::Native);
     lab.packets.stop();
     lab.daemon.start();
-    let kibibytes = |file: &str, field: &str| -> Result<f64> {
-        let text = fs::read_to_string(file)?;
-        let value =
-            text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
-        Ok(value.with_context(|| format!("{file} has no {field}"))?.parse()?)
-    };
-    let resident = || kibibytes(&format!("/proc/{}/status", lab.daemon.pid()), "VmRSS:");
-    let kernel = || {
-        anyhow::Ok(
-            kibibytes("/proc/meminfo", "SUnreclaim:")? + kibibytes("/proc/meminfo", "Percpu:")?,
-        )
-    };
-    println!("\n| At scale | |\n|---|--:|");
-    let idle = (resident()?, kernel()?);
-    println!("| The daemon's resident memory, idle | {:.1} MiB |", idle.0 / 1024.0);
+    let of_daemon = |file| format!("/proc/{}/{file}", lab.daemon.pid());
+    let resident = || figure(&of_daemon("status"), "VmRSS:");
+    let row = |what: &str, figure: String| println!("| {what} | {figure} |");
+    let each = |now: f64, before: f64| format!("{:.0} KiB", (now - before) / CROWD as f64);
 
+    println!("\n| With 1,000 native sandboxes | |\n|---|--:|");
+    let idle = resident()?;
+    row("The daemon's resident memory before the first", format!("{:.1} MiB", idle / 1024.0));
+    let (before, armed) = arm_empty_sandboxes()?;
+    row("Kernel memory for each, armed and still empty", each(armed, before));
+
+    lab.daemon.start();
+    let before = (resident()?, kernel_memory()?);
     let mut probe = lab.sandbox("--allow allowed.test");
     let others = crowd(&lab, CROWD - 1);
     ensure!(running(ALICE).len() == CROWD);
-    let each = |now: f64, before: f64| (now - before) / CROWD as f64;
-    println!(
-        "| What each of 1,000 native sandboxes adds to that | {:.0} KiB |",
-        each(resident()?, idle.0)
-    );
-    println!(
-        "| Unreclaimable kernel memory for each, its four processes and their mounts included | {:.0} KiB |",
-        each(kernel()?, idle.1)
-    );
+    row("The same with its four processes and their mounts", each(kernel_memory()?, before.1));
+    row("The daemon's memory for each", each(resident()?, before.0));
 
-    lab.daemon.kill();
-    let killed = Instant::now();
-    lab.daemon.start();
-    probe.dig("+short allowed.test").prints(A);
-    println!(
-        "| Restart with 1,000 sandboxes, until a lookup is answered | {:.2} s |",
-        killed.elapsed().as_secs_f64()
-    );
+    let (busy, period) = (|| figure(&of_daemon("schedstat"), ""), Duration::from_secs(20));
+    let before = busy()?;
+    thread::sleep(period);
+    let share = (busy()? - before) / period.as_nanos() as f64;
+    row("The daemon's share of a core while they idle", format!("{:.2}%", 100.0 * share));
+
+    let mut restart = |_| {
+        lab.daemon.kill();
+        let killed = Instant::now();
+        lab.daemon.start();
+        probe.dig("+short allowed.test").prints(A);
+        let taken = killed.elapsed();
+        // The holders are still connecting again.
+        thread::sleep(Duration::from_secs(3));
+        taken.as_secs_f64()
+    };
+    let seconds = crate::report::median((0..RESTARTS).map(&mut restart));
+    row("Restart, until a lookup is answered (median of 5)", format!("{seconds:.2} s"));
     drop((probe, others));
     lab.expect_no_leftovers();
 
     // The killed holders' connections are closed by now, so the counts are at rest.
     agentbox_lab::churn::run(&lab, STARTS);
-    println!(
-        "| Descriptors, pins, map entries, rules and cgroups gained in 10,000 starts and stops | 0 |"
-    );
+    row("Descriptors, pins, map entries, rules and cgroups left by 10,000 runs", "0".into());
     Ok(())
+}
+
+/// The kernel's memory before them, and with them.
+#[tokio::main(flavor = "current_thread")]
+async fn arm_empty_sandboxes() -> Result<(f64, f64)> {
+    let request = Request {
+        name: None,
+        policy: "network: {allow: [allowed.test, 192.0.2.1]}".into(),
+        backend: agentbox_api::Backend::Native,
+        engine_resolver: None,
+        memory: None,
+        cpus: None,
+        pids: Some(4096),
+        broker: None,
+    };
+    let (daemon, before, mut leases) = (agentbox_api::connect().await?, kernel_memory()?, vec![]);
+    for _ in 0..CROWD {
+        leases.push(daemon.create(&request).await?);
+    }
+    let armed = kernel_memory()?;
+    for lease in leases {
+        daemon.remove(lease.id.as_str()).await?;
+    }
+    Ok((before, armed))
+}
+
+/// In KiB, once the kernel has freed what it had put off.
+fn kernel_memory() -> Result<f64> {
+    thread::sleep(Duration::from_secs(5));
+    KERNEL.iter().map(|field| figure("/proc/meminfo", field)).sum()
+}
+
+/// The number after `field`, at the start of a line.
+fn figure(file: &str, field: &str) -> Result<f64> {
+    let text = fs::read_to_string(file)?;
+    let value = text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+    Ok(value.with_context(|| format!("{file} has no {field}"))?.parse()?)
 }

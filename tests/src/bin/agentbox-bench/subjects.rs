@@ -6,7 +6,7 @@ use agentbox_lab::prelude::*;
 
 const RULES: &str =
     "['*.example.test', 'n0.example.test:7', 'n0.example.test:9', 'n0.example.test:9/udp'";
-const CROWD: usize = 1000;
+pub const CROWD: usize = 1000;
 
 /// One way of running the workloads, in a lab of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]

@@ -13,6 +13,15 @@ use crate::subjects::Subject::{self, *};
 pub struct Workload {
     pub name: &'static str,
     pub contestants: Vec<Contestant>,
+    /// How many turns each has for one of `--rounds`.
+    pub turns: usize,
+}
+
+impl Workload {
+    /// For a small difference, which only many short turns tell from the machine's moods.
+    fn finely(self) -> Self {
+        Self { turns: 8, ..self }
+    }
 }
 
 #[derive(Clone)]
@@ -32,7 +41,7 @@ fn inside(name: &'static str, script: &str, subjects: &[(&'static str, Subject)]
             script.replace("SERVER", if subject == Dnsmasq { "127.0.0.1" } else { "192.0.2.53" });
         Contestant { name, subject, is_outside: false, script: format!("{proxy}{script}") }
     };
-    Workload { name, contestants: subjects.iter().map(contestant).collect() }
+    Workload { name, contestants: subjects.iter().map(contestant).collect(), turns: 1 }
 }
 
 fn outside(name: &'static str, scripts: &[(&'static str, Subject, String)]) -> Workload {
@@ -42,7 +51,7 @@ fn outside(name: &'static str, scripts: &[(&'static str, Subject, String)]) -> W
         is_outside: true,
         script: script.clone(),
     };
-    Workload { name, contestants: scripts.iter().map(contestant).collect() }
+    Workload { name, contestants: scripts.iter().map(contestant).collect(), turns: 1 }
 }
 
 /// In the order in which they run. The flood of lookups is last, as it fills every table.
@@ -56,8 +65,8 @@ pub fn all() -> Vec<Workload> {
     ];
     let (ipset, dnsmasq) = (("iptables + ipset", Ipset), ("dnsmasq --nftset", Dnsmasq));
 
-    let connect = "EACH=1 stopwatch connect 500 n0.example.test 7";
-    let tls = "handshakes 100 n0.example.test";
+    let connect = "EACH=1 stopwatch connect 100 n0.example.test 7";
+    let tls = "GOGC=off handshakes 10 n0.example.test";
     let lookup = |first| {
         format!("EACH=1 FIRST=$(({first} + ROUND % 25 * 40)) stopwatch lookup 40 example.test")
     };
@@ -68,24 +77,28 @@ pub fn all() -> Vec<Workload> {
             "Connect, echo a byte, close",
             connect,
             &[bare, ours, ipset, ("Squid CONNECT", Squid)],
-        ),
-        inside("The same in a container", connect, &containers),
-        inside("The same at scale", connect, &scale),
+        )
+        .finely(),
+        inside("The same in a container", connect, &containers).finely(),
+        inside("The same at scale", connect, &scale).finely(),
         outside(
             "The same by a process of the host",
             &[
                 ("agentbox stopped", Bare, connect.into()),
                 ("1,000 sandboxes", ManySandboxes, connect.into()),
             ],
-        ),
-        inside("New TLS connection", tls, &[bare, ours, ipset]),
-        inside("New TLS connection in a container", tls, &containers),
-        inside("Send 1 MiB over TCP", "load stream 200 n0.example.test 9", &[bare, ours, ipset]),
+        )
+        .finely(),
+        inside("New TLS connection", tls, &[bare, ours, ipset]).finely(),
+        inside("New TLS connection in a container", tls, &containers).finely(),
+        inside("Send 1 MiB over TCP", "load stream 40 n0.example.test 9", &[bare, ours, ipset])
+            .finely(),
         inside(
             "Send a datagram of 64 bytes",
-            "load datagrams 20000 n0.example.test 9",
+            "load datagrams 4000 n0.example.test 9",
             &[bare, ours, ipset],
-        ),
+        )
+        .finely(),
         inside("Look up a new address", &lookup(0), &[bare, ours, dnsmasq]),
         inside("Look up a new address at scale", &lookup(1000), &scale),
         outside(
