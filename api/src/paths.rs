@@ -4,6 +4,8 @@
 pub const CONTROL_SOCKET: &str = "/run/agentboxd/control.sock";
 /// The daemon's sockets, and the folders that sandboxes see.
 pub const RUN_DIR: &str = "/run/agentboxd";
+/// Has a folder named by the id of each sandbox, until the last of its processes has gone.
+pub const SANDBOXES_DIR: &str = "/run/agentboxd/sandboxes";
 /// What the daemon needs to take its sandboxes back after a restart.
 pub const STATE_DIR: &str = "/var/lib/agentbox";
 /// What a container sees in place of a redacted file.

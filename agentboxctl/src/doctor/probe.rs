@@ -105,7 +105,7 @@ async fn prove(daemon: &Daemon) -> Result<Lease> {
     let options = native::Options { allow_abstract_sockets: true, ..Default::default() };
 
     let lease = daemon.create(&request).await.map_err(daemon::explain)?;
-    let status = native::run(&options, &workload, daemon, &lease, || ()).await;
+    let status = native::run(&options, &workload, daemon, &lease, async { Ok(()) }, || ()).await;
     daemon.remove(lease.id.as_str()).await.map_err(daemon::explain)?;
     let status = status?;
     ensure!(status == 0, "the probe ended with status {status}; see its message above");

@@ -59,12 +59,13 @@ pub enum View {
     Blacklist,
 }
 
-/// Runs the workload to its end, and returns its exit status.
+/// Runs the workload, once `ready` has succeeded, to its end, and returns its exit status.
 pub async fn run(
     options: &Options,
     workload: &Workload,
     daemon: &Daemon,
     lease: &Lease,
+    ready: impl Future<Output = Result<()>>,
     started: impl FnOnce(),
 ) -> Result<u8> {
     let (reports, reports_writer) = io::pipe()?;
@@ -110,7 +111,8 @@ pub async fn run(
     let bwrap = spawn(command)
         .context("cannot run bwrap; install the package bubblewrap, or use --image")?;
     // bubblewrap does nothing until it has its arguments, so all that it starts is confined.
-    place(daemon, &lease.id, &bwrap).await?;
+    // The kernel takes many milliseconds over the move, in which the rest gets ready.
+    tokio::try_join!(biased; place(daemon, &lease.id, &bwrap), ready)?;
     let signals = signals::catch()?;
     // If bubblewrap has ended, its status says more than this write's error does.
     let _ =

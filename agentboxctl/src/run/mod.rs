@@ -86,12 +86,12 @@ pub async fn main(args: Args, program: Program) -> Result<u8> {
 
     let relay = tokio::spawn(relay::serve(daemon.clone(), lease.id.clone(), broker));
     let mut window = None;
-    let run = async {
-        let engine = engine.transpose()?;
-        window = Some(Window::open(&daemon, &lease.id, &workload.writable()).await?);
+    let ready = async {
+        window = Some(Window::open(&lease.id, &workload.writable()).await?);
         debug("starting the command");
-        execute(&plan, engine.as_ref(), &daemon, &lease).await
+        Ok(())
     };
+    let run = async { execute(&plan, engine.transpose()?.as_ref(), &daemon, &lease, ready).await };
     let status = tokio::select! {
         status = run => status,
         never = sentry.patrol() => match never {},
@@ -111,12 +111,13 @@ pub async fn main(args: Args, program: Program) -> Result<u8> {
     status
 }
 
-/// Runs the workload to its end, or to its time limit.
+/// Runs the workload, once `ready` has succeeded, to its end or to its time limit.
 async fn execute(
     plan: &Plan,
     engine: Option<&Engine>,
     daemon: &Daemon,
     lease: &Lease,
+    ready: impl Future<Output = Result<()>>,
 ) -> Result<u8> {
     let (workload, running) = (&plan.workload, Notify::new());
     let started = || {
@@ -128,12 +129,13 @@ async fn execute(
     let status = async {
         match (&plan.confinement, engine) {
             (Confinement::Container(options), Some(engine)) => {
+                ready.await?;
                 container::run(engine, options, workload, lease, started).await
             }
             (Confinement::Native(options), _) => {
                 // This back end reports the start only of a detached workload.
                 running.notify_one();
-                native::run(options, workload, daemon, lease, started).await
+                native::run(options, workload, daemon, lease, ready, started).await
             }
             (Confinement::Container(_), None) => unreachable!("a container's run has an engine"),
         }

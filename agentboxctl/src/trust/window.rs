@@ -2,33 +2,27 @@
 
 use std::{path::Path, time::Duration};
 
-use agentbox_api::SandboxId;
+use agentbox_api::{SandboxId, paths::SANDBOXES_DIR};
 use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::ledger::{Ledger, SECOND, Time};
-use crate::daemon::Daemon;
 
 /// One that is never closed stays open until a later run finds its sandbox gone.
 pub struct Window(SandboxId);
 
 impl Window {
     /// To be called before the workload starts.
-    pub async fn open(daemon: &Daemon, sandbox: &SandboxId, writable: &[&Path]) -> Result<Self> {
+    pub async fn open(sandbox: &SandboxId, writable: &[&Path]) -> Result<Self> {
         let start = now(ClockId::Realtime);
-        let mut others = Ledger::update(|ledger| {
-            let others = ledger.unclosed();
+        Ledger::update(|ledger| {
+            for other in ledger.unclosed() {
+                if Path::new(SANDBOXES_DIR).join(&other).try_exists().is_ok_and(|exists| !exists) {
+                    ledger.close(&other, now(ClockId::Realtime));
+                }
+            }
             writable.iter().for_each(|path| ledger.open(sandbox.as_str(), path, start));
-            others
         })?;
-        if !others.is_empty()
-            && let Ok(running) = daemon.list().await
-        {
-            others.retain(|other| running.iter().all(|sandbox| sandbox.id.as_str() != other));
-            // The daemon may still be killing what it no longer lists.
-            let end = now(ClockId::Realtime) + SECOND;
-            Ledger::update(|ledger| others.iter().for_each(|other| ledger.close(other, end)))?;
-        }
         pass(start).await;
         Ok(Self(sandbox.clone()))
     }

@@ -62,9 +62,8 @@ impl Registry {
 
     /// Whether a cgroup is, or is below, that of a sandbox outside the slice.
     pub fn has_adopted(&self, cgroup: &str) -> bool {
-        self.running
-            .values()
-            .any(|sandbox| std::path::Path::new(cgroup).starts_with(&sandbox.cgroup.path))
+        let mut rests = self.running.values().filter_map(|it| cgroup.strip_prefix(&it.cgroup.path));
+        rests.any(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
     /// Keeps sweeps away from state that this daemon does not manage. False if it is claimed.

@@ -25,7 +25,9 @@ pub struct Temporary {
 /// Reads a caller's policy. A large one takes a while, so this is not for the daemon's own thread.
 pub fn parse_policy(text: &str) -> Result<Network, String> {
     let network = Network::from_yaml(text, "policy").map_err(|error| error.to_string())?;
-    network.expand(&Presets::builtin()).map_err(|error| error.to_string())
+    // agentboxctl sends them expanded, and reading them takes a millisecond.
+    let presets = if network.presets.is_empty() { Presets::default() } else { Presets::builtin() };
+    network.expand(&presets).map_err(|error| error.to_string())
 }
 
 impl From<Network> for Rules {

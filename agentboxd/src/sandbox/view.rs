@@ -4,10 +4,10 @@ use std::{
     fs::{self, OpenOptions},
     io::Write,
     os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
-use agentbox_api::{SandboxId, SandboxName, log::Entry, paths::RUN_DIR};
+use agentbox_api::{SandboxId, SandboxName, log::Entry, paths::SANDBOXES_DIR};
 use agentbox_policies::Network;
 use anyhow::Result;
 use serde::Serialize;
@@ -20,7 +20,7 @@ const MAX_DENIALS_BYTES: u64 = 128 << 10;
 pub struct View(PathBuf);
 
 pub fn root() -> PathBuf {
-    Path::new(RUN_DIR).join("sandboxes")
+    SANDBOXES_DIR.into()
 }
 
 /// Only the owner can pass through this folder. The view in it is open to any user of the sandbox.
