@@ -1,4 +1,4 @@
-//! Starting and stopping the daemon, and what it does every second.
+//! Starting and stopping the daemon.
 
 use std::{fs::File, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc, time::Duration};
 
@@ -10,11 +10,11 @@ use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::spawn_blocking,
-    time::{sleep, timeout},
+    time::timeout,
 };
 
 use crate::{
-    clock, control,
+    control,
     denial::{self, Archive, Events},
     engines,
     fleet::Fleet,
@@ -22,6 +22,7 @@ use crate::{
         files,
         service::{Service, notify},
     },
+    housekeeping,
     kernel::hooks::Hooks,
     metrics,
     options::Options,
@@ -91,7 +92,7 @@ async fn serve(daemon: &Arc<Daemon>) -> Result<()> {
     let find = move |id| finder.registry.lock().get(id);
     tokio::spawn(denial::watch_refusals(host.namespace.clone(), find)?);
     tokio::spawn(denial::watch_events(daemon.clone())?);
-    tokio::spawn(keep_house(daemon.clone()));
+    tokio::spawn(housekeeping::run(daemon.clone()));
     engines::watch(daemon);
     if let Some(address) = host.options.metrics {
         tokio::spawn(metrics::serve(daemon.clone(), address));
@@ -137,41 +138,4 @@ pub fn lock() -> Result<File> {
     let lock = File::options().mode(0o600).create(true).append(true).open(path)?;
     lock.try_lock().ok().context("agentboxd is already running: stop it first")?;
     Ok(lock)
-}
-
-async fn keep_house(daemon: Arc<Daemon>) {
-    let host = &daemon.host;
-    loop {
-        let (sandboxes, hosts) = (daemon.registry.lock().all(), host.hosts.lock().current());
-        sandboxes.iter().for_each(|sandbox| sandbox.keep_up(&hosts));
-        denial::settle(&daemon, &sandboxes);
-        daemon.archive.lock().tidy(|| sandboxes.iter().map(|sandbox| sandbox.id.clone()).collect());
-        drop(sandboxes);
-        repair_tables(host);
-        host.follow_tunnels().await;
-        sandbox::sweep(&daemon);
-        notify(&[NotifyState::Watchdog]);
-        // On the second, which is when deadlines fall.
-        sleep(
-            Duration::from_secs(1)
-                - Duration::from_nanos(clock::since_boot().subsec_nanos().into()),
-        )
-        .await;
-    }
-}
-
-fn repair_tables(host: &Host) {
-    let mut failure = None;
-    for namespace in host.namespaces() {
-        match namespace.repair() {
-            Ok(repaired) => host.counters.repairs.add(repaired.into()),
-            Err(error) => failure = Some(error),
-        }
-    }
-    match failure {
-        Some(error) => {
-            host.complain("nftables", format!("only the eBPF hooks are in force: {error:#}"))
-        }
-        None => host.withdraw("nftables"),
-    }
 }

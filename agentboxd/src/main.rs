@@ -9,6 +9,7 @@ mod dns;
 mod engines;
 mod fleet;
 mod host;
+mod housekeeping;
 mod kernel;
 mod metrics;
 mod options;

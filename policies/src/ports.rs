@@ -93,6 +93,12 @@ impl Ports {
         other: &Self,
         choose: impl Fn(Option<Span>, Option<Span>) -> Option<Span>,
     ) -> Self {
+        // The usual case on the way of a lookup. `choose` keeps or drops each span whole.
+        if self.is_empty() || other.is_empty() {
+            let ours = self.0.iter().map(|&span| choose(Some(span), None));
+            let theirs = other.0.iter().map(|&span| choose(None, Some(span)));
+            return Self(ours.chain(theirs).flatten().collect());
+        }
         // An edge is named by the port below it, so that the one above 65535 fits a u16.
         let mut edges: Vec<_> = (self.0.iter().chain(&other.0))
             .flat_map(|span| {

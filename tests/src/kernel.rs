@@ -114,6 +114,7 @@ pub fn sandbox_state() -> Vec<String> {
             "listed_hosts",
             "listed_ranges",
             "flows",
+            "renewed",
         ];
         let families = kinds.into_iter().flat_map(|set| [4, 6].map(|v| format!("{set}{v}")));
         let sets = families.chain(["sandboxes".to_owned()]);

@@ -116,8 +116,7 @@ async fn serve_udp(sandbox: Arc<Sandbox>, socket: Arc<UdpSocket>) {
     while unless_stopping(&mut stopping, socket.readable()).await.is_some() {
         make_room(&mut lookups, MAX_UDP_LOOKUPS).await;
         tokio::task::consume_budget().await;
-        let mut query = Vec::with_capacity(MAX_QUERY_BYTES);
-        let Ok((_, client)) = socket.try_recv_buf_from(&mut query) else {
+        let Some((query, client)) = receive(&socket) else {
             was_drained = true;
             continue;
         };
@@ -135,6 +134,12 @@ async fn serve_udp(sandbox: Arc<Sandbox>, socket: Arc<UdpSocket>) {
         });
     }
     lookups.join_all().await;
+}
+
+fn receive(socket: &UdpSocket) -> Option<(Vec<u8>, SocketAddr)> {
+    let mut buffer = [0; MAX_QUERY_BYTES];
+    let (length, client) = socket.try_recv_from(&mut buffer).ok()?;
+    Some((buffer[..length].into(), client))
 }
 
 async fn serve_tcp(sandbox: Arc<Sandbox>, listener: TcpListener) {

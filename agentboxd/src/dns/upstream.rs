@@ -4,15 +4,15 @@ use std::{io, net::SocketAddr, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::{SendFlags, SocketType};
 use tokio::{
     io::AsyncWriteExt,
-    net::{TcpSocket, UdpSocket},
-    time::{sleep, timeout},
+    net::TcpSocket,
+    time::{Instant, timeout_at},
 };
 
 use super::message;
-use crate::sandbox::Resolver;
+use crate::{kernel::namespace::Namespace, sandbox::Resolver};
 
 /// How long a server has to itself before the next is asked as well.
 const HEAD_START: Duration = Duration::from_millis(700);
@@ -26,21 +26,22 @@ pub async fn ask(resolver: &Resolver, query: &Query) -> Result<Message, String> 
     let query = Query::query(query.name.to_lowercase(), query.query_type);
     let servers = &resolver.conf.servers;
     let mut untried = servers.iter().cycle().take(ROUNDS * servers.len());
-    let mut failure = "the resolver did not answer".to_owned();
+    let mut failure = None;
     let mut attempts = FuturesUnordered::new();
-    let first_answer = async {
-        loop {
-            attempts.extend(untried.next().map(|&server| exchange(resolver, server, &query)));
-            tokio::select! {
-                attempt = attempts.next() => match attempt? {
-                    Ok(response) => return Some(response),
-                    Err(error) => failure = format!("the resolver failed ({error})"),
-                },
-                () = sleep(HEAD_START) => {}
-            }
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        attempts.extend(untried.next().map(|&server| exchange(resolver, server, &query)));
+        match timeout_at(deadline.min(Instant::now() + HEAD_START), attempts.next()).await {
+            Ok(Some(Ok(response))) => return Ok(response),
+            Ok(Some(Err(error))) => failure = Some(error),
+            Err(_) if Instant::now() < deadline => {}
+            Ok(None) | Err(_) => break,
         }
-    };
-    timeout(PATIENCE, first_answer).await.ok().flatten().ok_or(failure)
+    }
+    Err(match failure {
+        Some(error) => format!("the resolver failed ({error})"),
+        None => "the resolver did not answer".into(),
+    })
 }
 
 async fn exchange(resolver: &Resolver, server: SocketAddr, query: &Query) -> io::Result<Message> {
@@ -54,7 +55,8 @@ async fn exchange(resolver: &Resolver, server: SocketAddr, query: &Query) -> io:
         response = over_udp(resolver, server, &request).await?;
     }
     if response.metadata.truncation {
-        response = over_tcp(resolver, server, &request).await?;
+        // Boxed, so that the rare case does not make every lookup's task larger.
+        response = Box::pin(over_tcp(resolver, server, &request)).await?;
     }
     match response.metadata.response_code {
         ResponseCode::NoError | ResponseCode::NXDomain => Ok(response),
@@ -62,20 +64,20 @@ async fn exchange(resolver: &Resolver, server: SocketAddr, query: &Query) -> io:
     }
 }
 
-/// A socket for each query, so that a forger must guess the port as well as the id.
 async fn over_udp(
     resolver: &Resolver,
     server: SocketAddr,
     request: &Message,
 ) -> io::Result<Message> {
-    let socket = std::net::UdpSocket::from(socket(resolver, server, SocketType::DGRAM)?);
-    socket.connect(server)?;
-    socket.send(&request.to_vec().map_err(io::Error::other)?)?;
-    let socket = UdpSocket::from_std(socket)?;
+    let Namespace { netns, query_sockets, .. } = &*resolver.namespace;
+    let socket = query_sockets.take(netns, server)?;
+    // A new socket has room, though tokio may not have noticed yet.
+    rustix::net::send(&socket, &request.to_vec().map_err(io::Error::other)?, SendFlags::empty())?;
     loop {
         let mut bytes = Vec::with_capacity(MAX_DATAGRAM);
         socket.recv_buf(&mut bytes).await?;
         if let Some(response) = response_to(request, &bytes) {
+            query_sockets.put_back(socket, server);
             return Ok(response);
         }
     }
@@ -86,31 +88,11 @@ async fn over_tcp(
     server: SocketAddr,
     request: &Message,
 ) -> io::Result<Message> {
-    let socket = TcpSocket::from_std_stream(socket(resolver, server, SocketType::STREAM)?.into());
-    let mut stream = socket.connect(server).await?;
+    let socket = resolver.namespace.netns.socket(server, SocketType::STREAM)?;
+    let mut stream = TcpSocket::from_std_stream(socket.into()).connect(server).await?;
     stream.write_all(&message::frame(&request.to_vec().map_err(io::Error::other)?)).await?;
     let bytes = message::read_frame(&mut stream, u16::MAX.into()).await?;
     response_to(request, &bytes).ok_or_else(|| io::Error::other("a malformed answer"))
-}
-
-fn socket(
-    resolver: &Resolver,
-    server: SocketAddr,
-    kind: SocketType,
-) -> io::Result<std::os::fd::OwnedFd> {
-    let family = if server.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let open = || {
-        Ok(rustix::net::socket_with(
-            family,
-            kind,
-            SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-            None,
-        )?)
-    };
-    match &resolver.inside {
-        Some(namespace) => namespace.netns.enter(open),
-        None => open(),
-    }
 }
 
 fn response_to(request: &Message, bytes: &[u8]) -> Option<Message> {

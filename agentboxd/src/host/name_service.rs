@@ -7,6 +7,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6},
     os::unix::fs::MetadataExt,
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use agentbox_policies::DomainName;
@@ -19,6 +20,8 @@ use super::process::Process;
 const MAX_CONTAINER_FILE_BYTES: u64 = 1 << 20;
 const MAX_HOSTS: usize = 4096;
 const MAX_SERVERS: usize = 3;
+/// The lookups of a burst share one look at a file.
+const FRESH: Duration = Duration::from_millis(1);
 
 /// A file of the name service. One that is missing reads as an empty one.
 pub trait NameFile: Sized {
@@ -105,11 +108,16 @@ impl NameFile for Hosts {
 #[derive(Default)]
 pub struct Watched<T> {
     version: Option<[i64; 4]>,
+    checked: Option<Instant>,
     content: Arc<T>,
 }
 
 impl<T: NameFile> Watched<T> {
     pub fn current(&mut self) -> Arc<T> {
+        if self.checked.is_some_and(|checked| checked.elapsed() < FRESH) {
+            return self.content.clone();
+        }
+        self.checked = Some(Instant::now());
         let version = fs::metadata(T::PATH).map_or([0; 4], |file| {
             [file.ino() as i64, file.size() as i64, file.ctime(), file.ctime_nsec()]
         });

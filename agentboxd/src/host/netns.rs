@@ -3,11 +3,18 @@
 use std::{
     fs::{self, File},
     io,
-    os::{fd::AsFd, unix::fs::MetadataExt},
+    net::SocketAddr,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
     panic, thread,
 };
 
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use rustix::{
+    net::{AddressFamily, SocketFlags, SocketType, socket_with},
+    thread::{LinkNameSpaceType, move_into_link_name_space},
+};
 
 use super::process::Process;
 
@@ -27,6 +34,13 @@ impl NetNs {
         let file = process.open(|pid| File::open(format!("/proc/{pid}/ns/net")))?;
         let is_host = file.metadata()?.ino() == fs::metadata("/proc/self/ns/net")?.ino();
         Ok(if is_host { Self::Host } else { Self::Other(file) })
+    }
+
+    /// A non-blocking socket with which `peer` can be reached.
+    pub fn socket(&self, peer: SocketAddr, kind: SocketType) -> io::Result<OwnedFd> {
+        let family = if peer.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        self.enter(|| Ok(socket_with(family, kind, flags, None)?))
     }
 
     /// Runs `work` in the namespace. Sockets and children that it makes stay there. The thread is

@@ -3,7 +3,7 @@
 use std::{io, net::SocketAddr};
 
 use agentbox_ebpf::Event;
-use netlink_packet_core::Nla as _;
+use netlink_packet_core::{NetlinkSerializable, Nla as _};
 use netlink_packet_sock_diag::{
     AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP, SOCK_DESTROY, SockDiagMessage,
     inet::{ExtensionFlags, InetRequest, InetResponse, SocketId, StateFlags, nlas::Nla},
@@ -61,7 +61,7 @@ impl Connections {
 
     /// The connections that were made in any of `cgroups`.
     pub fn list(&self, cgroups: &[CgroupId]) -> io::Result<Vec<Connection>> {
-        let sockets = self.dump(IPPROTO_TCP, CONNECTED)?.into_iter();
+        let sockets = self.dump(IPPROTO_TCP, CONNECTED, |_| Vec::new())?.into_iter();
         let theirs =
             sockets.filter(|socket| cgroup_of(socket).is_some_and(|it| cgroups.contains(&it)));
         Ok(theirs
@@ -71,16 +71,21 @@ impl Connections {
 
     /// The UDP ports that root listens on at every address, each with its socket's cgroup.
     pub fn roots_udp_ports(&self) -> io::Result<Vec<(u16, Option<CgroupId>)>> {
-        let mut sockets = self.dump(IPPROTO_UDP, StateFlags::CLOSE)?;
-        sockets
-            .retain(|it| it.header.uid == 0 && it.header.socket_id.source_address.is_unspecified());
+        let mut sockets = self.dump(IPPROTO_UDP, StateFlags::CLOSE, on_every_address)?;
+        sockets.retain(|it| it.header.uid == 0);
         Ok(sockets.iter().map(|it| (it.header.socket_id.source_port, cgroup_of(it))).collect())
     }
 
-    fn dump(&self, protocol: u8, states: StateFlags) -> io::Result<Vec<InetResponse>> {
+    fn dump(
+        &self,
+        protocol: u8,
+        states: StateFlags,
+        filter: fn(u8) -> Vec<u8>,
+    ) -> io::Result<Vec<InetResponse>> {
         let mut sockets = Vec::new();
         for (family, any) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
-            for message in self.0.dump(request(family, protocol, states.clone(), any))? {
+            let request = request(family, protocol, states.clone(), any);
+            for message in self.0.dump(Filtered(request, filter(family)))? {
                 if let SockDiagMessage::InetResponse(socket) = message {
                     sockets.push(*socket);
                 }
@@ -107,6 +112,46 @@ impl Connections {
 fn request(family: u8, protocol: u8, states: StateFlags, socket_id: SocketId) -> SockDiagMessage {
     let extensions = ExtensionFlags::empty();
     SockDiagMessage::InetRequest(InetRequest { family, protocol, extensions, states, socket_id })
+}
+
+/// A request and the attributes that follow it, for which the library has no place.
+struct Filtered(SockDiagMessage, Vec<u8>);
+
+impl NetlinkSerializable for Filtered {
+    fn message_type(&self) -> u16 {
+        self.0.message_type()
+    }
+
+    fn buffer_len(&self) -> usize {
+        self.0.buffer_len() + self.1.len()
+    }
+
+    fn serialize(&self, buffer: &mut [u8]) {
+        let (request, attributes) = buffer.split_at_mut(self.0.buffer_len());
+        self.0.serialize(request);
+        attributes.copy_from_slice(&self.1);
+    }
+}
+
+/// Has the kernel pass over sockets that are bound to one address, as every sandbox's resolver is.
+fn on_every_address(family: u8) -> Vec<u8> {
+    const INET_DIAG_REQ_BYTECODE: u16 = 1;
+    const INET_DIAG_BC_S_COND: u8 = 7;
+    const ANY_PORT: i32 = -1;
+    let address = &[0; 16][..if family == AF_INET { 4 } else { 16 }];
+    // One `inet_diag_bc_op` and its `inet_diag_hostcond`. A jump past the end is a mismatch.
+    let length = 12 + address.len() as u8;
+    let past_the_end = u16::from(length + 4).to_ne_bytes();
+    [
+        &past_the_end[..],
+        &INET_DIAG_REQ_BYTECODE.to_ne_bytes(),
+        &[INET_DIAG_BC_S_COND, length],
+        &past_the_end,
+        &[family, 8 * address.len() as u8, 0, 0],
+        &ANY_PORT.to_ne_bytes(),
+        address,
+    ]
+    .concat()
 }
 
 fn cgroup_of(socket: &InetResponse) -> Option<CgroupId> {

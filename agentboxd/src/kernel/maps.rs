@@ -96,13 +96,13 @@ impl Maps {
         self.grants.keys().flatten().map(|key| target_of(&key)).chain(names).collect()
     }
 
-    /// Opens exactly `ports` on `target`, or forgets it. One that `is_new` has nothing to remove.
+    /// Opens exactly `ports` on `target`, or forgets it. `old` is what the map has, if that is known.
     pub fn set_grant(
         &mut self,
         id: CgroupId,
         target: &Target,
         ports: Option<&Ports>,
-        is_new: bool,
+        old: Option<&Ports>,
     ) -> Result<()> {
         if let Target::Name(address, name) = target {
             // A name that is too long for the key, or has odd bytes, matches nothing and is refused.
@@ -115,13 +115,14 @@ impl Maps {
         }
         for protocol in PROTOCOLS {
             let key = key(id, target, protocol);
-            let grant = ports.map(|ports| grant(ports, protocol)).transpose()?;
             // A range with no ports must stay, to hide a wider range that has some.
-            let needed =
-                |grant: &Grant| matches!(target, Target::Listed(_)) || *grant != Grant::default();
-            match grant.filter(needed) {
-                Some(grant) => self.grants.insert(&key, grant, 0),
-                None if is_new => Ok(()),
+            let needs_entry = |ports: &Ports| {
+                matches!(target, Target::Listed(_))
+                    || ports.spans().iter().any(|span| span.protocol == protocol)
+            };
+            match ports.filter(|ports| needs_entry(ports)) {
+                Some(ports) => self.grants.insert(&key, grant(ports, protocol)?, 0),
+                None if old.is_some_and(|old| !needs_entry(old)) => Ok(()),
                 None => ignore(libc::ENOENT, self.grants.remove(&key)),
             }
             .context("cannot write to the BPF map of grants")?;
@@ -143,7 +144,6 @@ impl Maps {
 
     /// Stamps a socket that is older than the hooks as they would at its next use, unless they have.
     pub fn stamp_earlier(&mut self, id: CgroupId, socket: &impl AsRawFd) {
-        const BPF_NOEXIST: u64 = 1;
         let stamp = Stamp { sandbox: id.0, flags: ebpf::STAMP_UNJUDGED, ..Stamp::default() };
         // Without a stamp it is only out of the sandbox's reach.
         let _ = self.stamps.insert(socket, stamp, BPF_NOEXIST);

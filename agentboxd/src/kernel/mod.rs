@@ -6,6 +6,7 @@ pub mod maps;
 pub mod namespace;
 mod netlink;
 pub mod nft;
+mod query_sockets;
 pub mod tunnels;
 pub mod walls;
 

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use super::{
     connections::Connections,
     nft::{Perimeter, Refusals, Table},
+    query_sockets::QuerySockets,
 };
 use crate::host::netns::NetNs;
 
@@ -14,6 +15,7 @@ pub struct Namespace {
     pub table: Mutex<Table>,
     pub refusals: Refusals,
     pub connections: Connections,
+    pub query_sockets: QuerySockets,
 }
 
 impl Namespace {
@@ -22,7 +24,8 @@ impl Namespace {
         let (table, refusals, connections) = netns
             .enter(|| anyhow::Ok((Table::open()?, Refusals::subscribe()?, Connections::open()?)))
             .context("cannot open netlink sockets; the kernel needs nf_tables and nfnetlink_log")?;
-        Ok(Self { netns, table: Mutex::new(table), refusals, connections })
+        let query_sockets = QuerySockets::default();
+        Ok(Self { netns, table: Mutex::new(table), refusals, connections, query_sockets })
     }
 
     /// Puts the table's rules and all its elements in force, whatever is there now.

@@ -19,8 +19,13 @@ const DATAGRAM_BYTES: usize = 32 << 10;
 pub struct Netlink(OwnedFd);
 
 /// Messages to send together.
-#[derive(Default)]
 pub struct Requests(Vec<u8>);
+
+impl Default for Requests {
+    fn default() -> Self {
+        Self(Vec::with_capacity(512))
+    }
+}
 
 impl Requests {
     pub fn push<T: NetlinkSerializable>(&mut self, flags: u16, payload: T) {

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::HashMap,
+    collections::{HashMap, hash_map::Entry},
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
@@ -95,10 +95,8 @@ impl Walls {
     pub fn add_names(&mut self, names: Vec<(Target, Ports)>) -> Result<()> {
         names.into_iter().try_for_each(|(target, ports)| {
             let known = self.grants.get(&target).and_then(Option::as_ref);
-            self.set_grant(
-                target.clone(),
-                Some(&known.map_or(ports.clone(), |known| known.union(&ports))),
-            )
+            let ports = known.map(|known| known.union(&ports)).unwrap_or(ports);
+            self.set_grant(target, Some(&ports))
         })
     }
 
@@ -202,14 +200,21 @@ impl Walls {
     }
 
     fn set_grant(&mut self, target: Target, ports: Option<&Ports>) -> Result<()> {
-        // If the write fails halfway, the target must still be known, to be removed later.
-        let old = self.grants.insert(target.clone(), None);
-        if ports.is_none() || old.as_ref().and_then(Option::as_ref) != ports {
-            self.maps.lock().set_grant(self.id, &target, ports, old.is_none())?;
-        }
+        let (mut entry, old) = match self.grants.entry(target) {
+            Entry::Occupied(entry) if ports.is_some() && entry.get().as_ref() == ports => {
+                return Ok(());
+            }
+            // If the write fails halfway, the target must still be known, to be removed later.
+            Entry::Occupied(mut entry) => {
+                let old = entry.insert(None);
+                (entry, old)
+            }
+            Entry::Vacant(place) => (place.insert_entry(None), Some(Ports::default())),
+        };
+        self.maps.lock().set_grant(self.id, entry.key(), ports, old.as_ref())?;
         match ports {
-            Some(ports) => self.grants.insert(target, Some(ports.clone())),
-            None => self.grants.remove(&target),
+            Some(ports) => entry.insert(Some(ports.clone())),
+            None => entry.remove(),
         };
         Ok(())
     }

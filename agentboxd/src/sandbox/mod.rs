@@ -91,8 +91,8 @@ struct State {
 /// Whom a sandbox's allowed lookups are put to.
 pub struct Resolver {
     pub conf: Arc<ResolvConf>,
-    /// Where its servers are reached from, if not the host.
-    pub inside: Option<Arc<Namespace>>,
+    /// Where its servers are reached from.
+    pub namespace: Arc<Namespace>,
 }
 
 impl Sandbox {
@@ -111,21 +111,18 @@ impl Sandbox {
     pub fn resolver(&self) -> Resolver {
         let state = self.state.lock();
         let host = self.host.resolv_conf.lock().current();
-        match &state.record.container {
-            None => Resolver { conf: host, inside: None },
-            Some(container) if state.record.engine_resolver => Resolver {
-                conf: Arc::new(container.resolv_conf.clone()),
-                inside: state.walls.namespace().cloned(),
-            },
+        let (conf, inside) = match &state.record.container {
+            None => (host, None),
+            Some(container) if state.record.engine_resolver => {
+                (Arc::new(container.resolv_conf.clone()), state.walls.namespace())
+            }
             // The engine's copy of the host's file goes stale, and may name a public resolver.
             Some(container) => {
-                let conf = Arc::new(ResolvConf {
-                    servers: host.servers.clone(),
-                    ..container.resolv_conf.clone()
-                });
-                Resolver { conf, inside: None }
+                let servers = host.servers.clone();
+                (Arc::new(ResolvConf { servers, ..container.resolv_conf.clone() }), None)
             }
-        }
+        };
+        Resolver { conf, namespace: inside.unwrap_or(&self.host.namespace).clone() }
     }
 
     pub fn status(&self) -> SandboxStatus {

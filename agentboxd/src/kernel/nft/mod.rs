@@ -1,11 +1,13 @@
 //! The second wall: the table `inet agentbox`. Its rules are fixed, and sandboxes are elements of
 //! its sets, which cost a thousandth of what rules would.
 
+mod dump;
 mod element;
 mod ranges;
 mod refusals;
 mod rules;
 mod table;
+mod transaction;
 
 pub use refusals::{Refusal, Refusals};
 pub use rules::{delete_table, install_rules};

@@ -8,10 +8,7 @@ use netlink_packet_netfilter::nftables::{
     Payload, Register, RuleAttribute, RuleMessage, Verdict, VerdictAttribute,
 };
 
-use super::{
-    TABLE,
-    element::{Transaction, Twins},
-};
+use super::{TABLE, element::Twins, transaction::Transaction};
 
 const NETWORK_HEADER: u32 = 1;
 const TRANSPORT_HEADER: u32 = 2;

@@ -1,7 +1,7 @@
 //! What the sets should hold for each sandbox of a namespace, and keeping the kernel's the same.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     io,
     net::{IpAddr, SocketAddr},
     ops::RangeInclusive,
@@ -13,7 +13,9 @@ use netlink_packet_netfilter::nftables::{NfTablesMessage, RuleAttribute, RuleMes
 
 use super::{
     Perimeter, TABLE,
-    element::{self, Element, Grants, Transaction, Twins},
+    dump::{self, Attributes},
+    element::{Element, Grants},
+    transaction::{Transaction, in_inet},
 };
 use crate::{host::cgroup::CgroupId, kernel::netlink::Netlink};
 
@@ -30,7 +32,7 @@ const LISTED: Grants = Grants {
 /// Each change to an interval set costs as much as the set is large, and holds up the daemon.
 const MAX_INTERVALS: usize = 1024;
 const TUNNELS: &str = "tunnels";
-const FLOWS: Twins = ["flows4", "flows6"];
+const FLOWS: [&str; 4] = ["flows4", "flows6", "renewed4", "renewed6"];
 const FINGERPRINT: &str = "fingerprint";
 const COUNTERS: &str = "sandboxes";
 
@@ -72,7 +74,7 @@ impl Table {
             .flat_map(|sets| [sets.ports, sets.hosts, sets.ranges])
             .flatten();
         sets.chain(["slice", "unmanaged", "marks", TUNNELS]).for_each(|set| transaction.flush(set));
-        for (counter, _) in element::dump(&self.socket, COUNTERS)? {
+        for (counter, _) in dump::elements(&self.socket, COUNTERS)? {
             if counter.owner().is_none_or(|owner| !self.shares.contains_key(&owner)) {
                 transaction.delete(&counter);
             }
@@ -98,13 +100,13 @@ impl Table {
 
     /// Whether the kernel has this daemon's rules, and nobody has added or deleted one.
     pub fn has_rules(&self, perimeter: Perimeter) -> bool {
-        let found = element::dump(&self.socket, FINGERPRINT).ok().and_then(|mut set| set.pop());
+        let found = dump::elements(&self.socket, FINGERPRINT).ok().and_then(|mut set| set.pop());
         found.is_some_and(|(found, _)| self.fingerprint(perimeter).is_ok_and(|now| now == found))
     }
 
     fn fingerprint(&self, perimeter: Perimeter) -> io::Result<Element> {
         let hash = super::rules::fingerprint(perimeter, self.count_rules()?);
-        Ok(Element::with_key(FINGERPRINT, hash.to_ne_bytes().into()))
+        Ok(Element::with_key(FINGERPRINT, &hash.to_ne_bytes()))
     }
 
     /// Exempts a sandbox whose grants are not known. To be called before the table is installed.
@@ -114,15 +116,11 @@ impl Table {
 
     fn count_rules(&self) -> io::Result<usize> {
         let ours = RuleMessage { attributes: vec![RuleAttribute::Table(TABLE.into())] };
-        Ok(self
-            .socket
-            .dump::<element::Attributes>(element::in_inet(NfTablesMessage::GetRule(ours)))?
-            .len())
+        Ok(self.socket.dump::<Attributes>(in_inet(NfTablesMessage::GetRule(ours)))?.len())
     }
 
     pub fn set_tunnels(&mut self, ports: &[u16]) -> Result<()> {
-        let tunnels =
-            ports.iter().map(|port| Element::with_key(TUNNELS, port.to_be_bytes().into()));
+        let tunnels = ports.iter().map(|port| Element::with_key(TUNNELS, &port.to_be_bytes()));
         let tunnels: Vec<_> = tunnels.collect();
         self.replace(&self.tunnels, &tunnels)?;
         self.tunnels = tunnels;
@@ -165,7 +163,7 @@ impl Table {
     pub fn end_flows(&self, id: CgroupId, keep: impl Fn(SocketAddr) -> bool) -> Result<()> {
         let mut ended = Vec::new();
         for set in FLOWS.into_iter().filter(|_| self.installed.is_some()) {
-            let flows = element::dump(&self.socket, set)?
+            let flows = dump::elements(&self.socket, set)?
                 .into_iter()
                 .map(|(flow, _)| flow.may_have_expired());
             ended.extend(
@@ -192,7 +190,7 @@ impl Table {
 
     /// How many packets of each sandbox have been refused.
     pub fn refused(&self) -> io::Result<Vec<(CgroupId, u64)>> {
-        let counters = element::dump(&self.socket, COUNTERS)?.into_iter();
+        let counters = dump::elements(&self.socket, COUNTERS)?.into_iter();
         Ok(counters.filter_map(|(counter, packets)| Some((counter.owner()?, packets))).collect())
     }
 
@@ -200,10 +198,9 @@ impl Table {
         if self.installed.is_none() {
             return Ok(());
         }
-        let (old, new) = (old.iter().collect::<HashSet<_>>(), new.iter().collect::<HashSet<_>>());
         let mut transaction = Transaction::begin();
-        old.difference(&new).for_each(|element| transaction.delete(element));
-        new.difference(&old).for_each(|element| transaction.add(element));
+        missing(old, new).for_each(|element| transaction.delete(element));
+        missing(new, old).for_each(|element| transaction.add(element));
         transaction.commit(&self.socket).context("cannot write to the nftables sets")
     }
 }
@@ -214,6 +211,15 @@ impl Share {
             self.learned.iter().flat_map(move |(&address, ports)| learned(id, address, ports));
         self.fixed.iter().cloned().chain(from_dns)
     }
+}
+
+/// The elements that `others` lacks, each once.
+fn missing<'a>(
+    elements: &'a [Element],
+    others: &'a [Element],
+) -> impl Iterator<Item = &'a Element> {
+    let mut seen: BTreeSet<_> = others.iter().collect();
+    elements.iter().filter(move |&element| seen.insert(element))
 }
 
 /// Fails if no sandbox could have these address rules.
