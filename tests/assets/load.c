@@ -6,10 +6,10 @@
 //   load start COUNT COMMAND...     run a command after 100 ms of idleness, in $CGROUP if that is
 //                                   set; prints each duration
 #include <netdb.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -61,25 +61,20 @@ static void ask(int fd, int number)
 
 static long look_up(int count, const char *server, int first)
 {
-	struct pollfd clients[CLIENTS];
-	int asked = 0, answered = 0;
-	for (int i = 0; i < CLIENTS; i++)
-		clients[i] = (struct pollfd){ dial(server, "53", SOCK_DGRAM), POLLIN, 0 };
-	long start = now();
-	while (asked < CLIENTS) {
-		ask(clients[asked].fd, first + asked);
-		asked++;
+	int clients[CLIENTS], epoll = epoll_create1(0), asked = 0, answered = 0;
+	for (int i = 0; i < CLIENTS; i++) {
+		struct epoll_event event = { EPOLLIN, { .fd = clients[i] = dial(server, "53", SOCK_DGRAM) } };
+		require(!epoll_ctl(epoll, EPOLL_CTL_ADD, clients[i], &event), "epoll");
 	}
-	while (answered < count) {
-		require(poll(clients, CLIENTS, 10000) > 0, "no answer");
-		for (int i = 0; i < CLIENTS; i++) {
-			if (!clients[i].revents)
-				continue;
-			require(read(clients[i].fd, buffer, 512) > 12 && buffer[7] == 1, "no address");
-			answered++;
-			if (asked < count)
-				ask(clients[i].fd, first + asked++);
-		}
+	long start = now();
+	for (; asked < CLIENTS; asked++)
+		ask(clients[asked], first + asked);
+	for (; answered < count; answered++) {
+		struct epoll_event ready;
+		require(epoll_wait(epoll, &ready, 1, 10000) > 0, "no answer");
+		require(read(ready.data.fd, buffer, 512) > 12 && buffer[7] == 1, "no address");
+		if (asked < count)
+			ask(ready.data.fd, first + asked++);
 	}
 	return (now() - start) / count;
 }

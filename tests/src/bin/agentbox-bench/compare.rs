@@ -56,7 +56,8 @@ impl Drop for Remote {
 pub fn run(rounds: usize, only: &str) -> Result<Vec<Comparison>> {
     let (mut labs, mut comparisons) = (BTreeMap::new(), Vec::new());
     println!("{HEADING}");
-    for workload in workloads::all().into_iter().filter(|workload| workload.name.contains(only)) {
+    let is_wanted = |name: &str| format!("{name}$").contains(only);
+    for workload in workloads::all().into_iter().filter(|workload| is_wanted(workload.name)) {
         let contestants = &workload.contestants;
         let mut results = vec![Rounds::new(); contestants.len()];
         for round in 0..rounds * workload.turns {

@@ -26,7 +26,7 @@ struct Options {
     /// How many turns each subject of a comparison gets.
     #[arg(long, default_value_t = 25, value_parser = clap::value_parser!(u8).range(1..=25))]
     rounds: u8,
-    /// Make only the comparisons whose names contain this.
+    /// Make only the comparisons whose names contain this, in which `$` is the end.
     #[arg(long, default_value = "")]
     only: String,
     /// Write the comparisons to this file as JSON, and beside it as an SVG chart.

@@ -66,7 +66,9 @@ pub fn all() -> Vec<Workload> {
     let (ipset, dnsmasq) = (("iptables + ipset", Ipset), ("dnsmasq --nftset", Dnsmasq));
 
     let connect = "EACH=1 stopwatch connect 100 n0.example.test 7";
-    let tls = "GOGC=off handshakes 10 n0.example.test";
+    // Verifying, or a slower curve, would add the same to both sides and flatter the firewall.
+    let tls = "curl -4ksS --curves X25519 --no-sessionid -o /dev/null -w '%{time_appconnect}e9\\n' \
+        'https://n0.example.test/[1-20]'";
     let lookup = |first| {
         format!("EACH=1 FIRST=$(({first} + ROUND % 25 * 40)) stopwatch lookup 40 example.test")
     };
