@@ -70,12 +70,10 @@ impl Fleet {
                 .map_err(anyhow::Error::msg)
                 .context("in ceiling.yaml")?;
         }
-        let fits = |policy: &Policy| nft::check_ranges(&policy.ranges(clock::now()));
-        fits(fleet.bounds()).context("in deny.yaml or ceiling.yaml")?;
         for (name, network) in &fleet.policies {
             Policies::for_container(&network.clone().into(), &fleet)
                 .map_err(anyhow::Error::msg)
-                .and_then(|policies| fits(&policies.enforced))
+                .and_then(|policies| nft::check_ranges(&policies.enforced.ranges(clock::now())))
                 .with_context(|| format!("in {CONFIG_DIR}/policies/{name}.yaml"))?;
         }
         Ok(fleet)
@@ -111,13 +109,17 @@ impl Fleet {
 
     /// The most that any sandbox may reach.
     pub fn bounds(&self) -> &Policy {
-        self.bounds.get_or_init(|| match &self.ceiling {
-            None => Policy::anything(self.forbidden(), Mode::Enforce),
+        self.bounds.get_or_init(|| self.compile_bounds(Mode::Enforce))
+    }
+
+    pub fn compile_bounds(&self, mode: Mode) -> Policy {
+        match &self.ceiling {
+            None => Policy::anything(self.forbidden(), mode),
             Some(ceiling) => {
                 let allow = ceiling.allow.iter().map(|rule| (rule.clone(), Moment::NEVER));
-                Policy::new(allow, self.forbidden(), Mode::Enforce)
+                Policy::new(allow, self.forbidden(), mode)
             }
-        })
+        }
     }
 
     pub fn compiled_ceiling(&self) -> Option<Arc<Policy>> {

@@ -120,11 +120,16 @@ fn a_stranger_on_the_metrics_port_does_not_keep_the_daemon_down(lab: &Lab) {
 }
 
 #[apply(on_native)]
-fn deny_rules_that_the_walls_could_not_hold_are_refused_whole(lab: &Lab) {
+fn a_sandbox_whose_walls_cannot_hold_the_deny_rules_is_a_problem_until_it_ends(lab: &Lab) {
+    let (audited, mut narrow) = (lab.sandbox("--audit"), lab.sandbox("--allow *.example.test"));
     let scattered = Vec::from_iter((0..600).map(|n| numbered(4 * n).to_string()));
     configure("deny.yaml", &format!("deny: [{}]", scattered.join(", ")));
-    ROOT.sh("agentboxctl reload").exits(1).complains("deny.yaml").complains("separate ranges");
-    lab.sandbox("--audit").fetch(A, 80).prints(A);
+    ROOT.sh("agentboxctl reload").exits(1).complains("box-1").complains("separate ranges");
+    ROOT.sh("agentboxctl status 2>&1").shows("box-1 does not follow");
+    narrow.fetch("n1.example.test", 80).prints(numbered(1));
+    narrow.fetch("n4.example.test", 80).unresolved();
+    audited.finish();
+    ROOT.sh("agentboxctl status --json").shows(r#""problems":[]"#);
 }
 
 #[apply(on_native)]

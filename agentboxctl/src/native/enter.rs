@@ -76,8 +76,8 @@ pub async fn exec(
         .args([order.as_raw_fd(), init.as_raw_fd()].map(|fd| fd.to_string()));
     command.arg("--").args(words);
     sys::inherit_only(&mut command, vec![order.into(), init]);
-    // Never our terminal: what the command leaves behind could go on reading it after we return.
 
+    // Never our terminal: what the command leaves behind could go on reading it after we return.
     let wiring = if has_terminal { Wiring::OwnTerminal } else { Wiring::NoTerminal };
     let streams = Streams::wire(&mut command, wiring)?;
     sys::new_session(&mut command, false);

@@ -6,6 +6,7 @@ pub mod cgroup;
 pub mod files;
 pub mod hazards;
 pub mod limits;
+pub mod mounts;
 pub mod name_service;
 pub mod netns;
 pub mod process;

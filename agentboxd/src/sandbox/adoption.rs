@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     daemon::Daemon,
-    host::{cgroup, files, hazards, name_service::Hosts, process::Process},
+    host::{cgroup, files, hazards, mounts, name_service::Hosts, process::Process},
 };
 
 /// Where Docker's resolver listens in a container on a network of the user's.
@@ -53,29 +53,28 @@ pub async fn adopt(daemon: &Arc<Daemon>, adoption: Adoption, arrival: Arrival) -
 
     // The engine's start event comes after each gate, and a restart may come before a removal.
     let _turn = daemon.adopting.lock().await;
-    let known = daemon.registry.lock().get(cgroup.id);
-    if let Some(known) = known {
-        ensure!(known.holder == process, "the container's cgroup is still another sandbox's");
+    if daemon.registry.lock().has_adopted_process(process) {
         return Ok(());
     }
+    let is_taken = daemon.registry.lock().get(cgroup.id).is_some();
+    ensure!(!is_taken, "the container's cgroup is still another sandbox's");
     ensure!(
         host.maps.lock().sandbox(cgroup.id).is_none(),
         "it is confined by state that this daemon cannot read"
     );
 
     let root = adoption.root.unwrap_or_default();
-    let (resolv_conf, hosts) = read_name_files(process, root.clone()).await?;
+    let (mut resolv_conf, hosts) = read_name_files(process, root.clone()).await?;
     // The workload may have written these files, in this life or an earlier one. So they are
     // believed only where it gains nothing. Once armed, it cannot serve DNS at any address.
     let is_gated = arrival == Arrival::Gated;
-    let is_fresh = is_gated && hazards::has_fresh_hosts(process, &root, &adoption.container);
+    let is_fresh = is_gated && mounts::has_fresh_hosts(process, &root, &adoption.container);
     let hosts = if is_fresh { hosts } else { Hosts::default() };
     let may_be_its_own = arrival == Arrival::Ungated { has_resolver: false };
     let is_engines = |server: &std::net::SocketAddr| {
         server.ip() == DOCKER_RESOLVER && !may_be_its_own
             || !server.ip().is_loopback() && host.addresses.lock().contains(server.ip())
     };
-    let mut resolv_conf = resolv_conf;
     resolv_conf.servers.retain(is_engines);
 
     let fleet = host.fleet();

@@ -6,6 +6,7 @@ mod arming;
 mod broker;
 mod explain;
 mod gate;
+mod grants;
 mod learned;
 mod lifecycle;
 mod live;

@@ -1,7 +1,7 @@
 //! A sandbox's rules, compiled within the administrator's bounds.
 
 use agentbox_api::Backend;
-use agentbox_policies::{Mode, Moment, Policy, Ports, Protocol, Reason, Refusal, Rule, Span};
+use agentbox_policies::{Mode, Policy, Ports, Protocol, Reason, Refusal, Rule, Span};
 
 use super::rules::Rules;
 use crate::{clock, fleet::Fleet};
@@ -28,15 +28,12 @@ impl Policies {
         if backend == Backend::Container {
             check_relayable(&own.host_ports(clock::now()))?;
         }
-        let bounds = match (own.mode(), &fleet.ceiling) {
-            (Mode::Enforce, _) => return Ok(Self { enforced: own, audited: None, forbidden }),
-            (Mode::Audit, None) => Policy::anything(forbidden.clone(), Mode::Audit),
-            (Mode::Audit, Some(ceiling)) => {
-                let allow = ceiling.allow.iter().map(|rule| (rule.clone(), Moment::NEVER));
-                Policy::new(allow, forbidden.clone(), Mode::Audit)
+        Ok(match own.mode() {
+            Mode::Enforce => Self { enforced: own, audited: None, forbidden },
+            Mode::Audit => {
+                Self { enforced: fleet.compile_bounds(Mode::Audit), audited: Some(own), forbidden }
             }
-        };
-        Ok(Self { enforced: bounds, audited: Some(own), forbidden })
+        })
     }
 
     pub fn for_container(rules: &Rules, fleet: &Fleet) -> Result<Self, String> {

@@ -7,7 +7,10 @@ use agentbox_ebpf::MAX_SANDBOXES;
 use petname::Generator;
 
 use super::Sandbox;
-use crate::host::cgroup::CgroupId;
+use crate::host::{
+    cgroup::{CgroupId, is_in_slice},
+    process::Process,
+};
 
 #[derive(Default)]
 pub struct Registry {
@@ -64,6 +67,12 @@ impl Registry {
     pub fn has_adopted(&self, cgroup: &str) -> bool {
         let mut rests = self.running.values().filter_map(|it| cgroup.strip_prefix(&it.cgroup.path));
         rests.any(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    /// Whether this is the first process of an adopted container.
+    pub fn has_adopted_process(&self, process: Process) -> bool {
+        let mut held = self.running.values().filter(|sandbox| sandbox.holder == process);
+        held.any(|sandbox| !is_in_slice(&sandbox.cgroup.path))
     }
 
     /// Keeps sweeps away from state that this daemon does not manage. False if it is claimed.
