@@ -70,6 +70,22 @@ fn expiry_does_not_cut_an_open_connection(lab: &Lab) {
     });
 }
 
+#[apply(on_native)]
+fn nftables_lets_a_flow_of_datagrams_outlive_its_grant_and_bounds_their_number(lab: &Lab) {
+    lab.daemon.restart_with("--retention 3");
+    let mut sandbox = lab.sandbox("--allow allowed.test:123/udp --allow allowed.test:443/udp");
+    let ruleset = lab.ruleset(&sandbox);
+    sandbox.sh("probe udp-connected allowed.test 123").prints(A);
+    agentbox_lab::kernel::detach_hooks();
+    for set in ["learned4", "renewed4"] {
+        eventually("the elements expire", || ruleset.elements(set).is_empty());
+    }
+    sandbox.sh(format!("probe udp-connected {A} 123")).prints(A);
+    sandbox.sh(format!("probe udp-connected {A} 443")).refused();
+    assert_eq!(lab.packets.to_port(A, 443), 0);
+    assert_eq!(ruleset.nft("list table inet agentbox").matches("size 65535").count(), 4);
+}
+
 #[apply(on_both_backends)]
 fn an_answer_extends_a_grant_and_never_shortens_one(lab: &Lab) {
     lab.daemon.restart_with("--retention 1");

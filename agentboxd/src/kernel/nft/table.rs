@@ -32,7 +32,8 @@ const LISTED: Grants = Grants {
 /// Each change to an interval set costs as much as the set is large, and holds up the daemon.
 const MAX_INTERVALS: usize = 1024;
 const TUNNELS: &str = "tunnels";
-const FLOWS: [&str; 4] = ["flows4", "flows6", "renewed4", "renewed6"];
+/// Each set of flows, with the set of those among them that were just renewed.
+const FLOWS: [[&str; 2]; 2] = [["flows4", "renewed4"], ["flows6", "renewed6"]];
 const FINGERPRINT: &str = "fingerprint";
 const COUNTERS: &str = "sandboxes";
 
@@ -162,15 +163,14 @@ impl Table {
     /// Ends the sandbox's UDP flows but for those to `keep`.
     pub fn end_flows(&self, id: CgroupId, keep: impl Fn(SocketAddr) -> bool) -> Result<()> {
         let mut ended = Vec::new();
-        for set in FLOWS.into_iter().filter(|_| self.installed.is_some()) {
-            let flows = dump::elements(&self.socket, set)?
-                .into_iter()
-                .map(|(flow, _)| flow.may_have_expired());
-            ended.extend(
-                flows.filter(|flow| {
-                    flow.owner() == Some(id) && !flow.destination().is_some_and(&keep)
-                }),
-            );
+        for sets in FLOWS.into_iter().filter(|_| self.installed.is_some()) {
+            for (flow, _) in dump::elements(&self.socket, sets[0])? {
+                if flow.owner() == Some(id) && !flow.destination().is_some_and(&keep) {
+                    // From both, since a packet can renew it after this look.
+                    ended
+                        .extend(sets.map(|set| Element { set, ..flow.clone() }.may_have_expired()));
+                }
+            }
         }
         self.replace(&ended, &[])
     }

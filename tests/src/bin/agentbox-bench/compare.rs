@@ -90,10 +90,13 @@ pub fn serve(subject: Subject) -> Result<()> {
     sched_setaffinity(None, &core)?;
     let lab = Lab::start(subject.backend());
     lab.packets.stop();
-    // Once closed connections hold half the ports, each connect spends milliseconds on finding one.
-    ROOT.sh("echo 256 >/proc/sys/net/ipv4/tcp_max_tw_buckets").ok();
     workloads::serve();
     let mut rig = subject.start(&lab);
+    // Once closed connections hold half the ports, each connect spends milliseconds on finding one.
+    ROOT.sh("for pid in $(lsns -nt net -o PID); do
+            nsenter -nt $pid sh -c 'echo 256 >/proc/sys/net/ipv4/tcp_max_tw_buckets' || exit
+        done")
+        .ok();
     for order in io::stdin().lines() {
         let (is_outside, script): (bool, String) = serde_json::from_str(&order?)?;
         let outcome = if is_outside { ROOT.sh(script) } else { rig.shell.sh(script) };

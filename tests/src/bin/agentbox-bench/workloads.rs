@@ -67,8 +67,9 @@ pub fn all() -> Vec<Workload> {
 
     let connect = "EACH=1 stopwatch connect 100 n0.example.test 7";
     // Verifying, or a slower curve, would add the same to both sides and flatter the firewall.
+    // The first request includes the lookup.
     let tls = "curl -4ksS --curves X25519 --no-sessionid -o /dev/null -w '%{time_appconnect}e9\\n' \
-        'https://n0.example.test/[1-20]'";
+        'https://n0.example.test/[0-20]' | tail -n 20";
     let lookup = |first| {
         format!("EACH=1 FIRST=$(({first} + ROUND % 25 * 40)) stopwatch lookup 40 example.test")
     };

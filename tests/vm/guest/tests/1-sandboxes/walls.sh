@@ -14,6 +14,11 @@ test_the_hooks_alone_hold_until_the_table_is_put_back() {
     eventually nft list table inet agentbox
 }
 
+test_the_kernel_bounds_the_sets_that_packets_fill() {
+    eventually nft list set inet agentbox flows4
+    same "$(nft list table inet agentbox | grep -c 'size 65535')" 4
+}
+
 test_nftables_alone_holds_both_back_ends() {
     local backend
     for backend in native container; do
