@@ -94,7 +94,7 @@ pub fn serve(subject: Subject) -> Result<()> {
     let mut rig = subject.start(&lab);
     // Once closed connections hold half the ports, each connect spends milliseconds on finding one.
     ROOT.sh("for pid in $(lsns -nt net -o PID); do
-            nsenter -nt $pid sh -c 'echo 256 >/proc/sys/net/ipv4/tcp_max_tw_buckets' || exit
+            nsenter -n -t $pid sh -c 'echo 256 >/proc/sys/net/ipv4/tcp_max_tw_buckets' || exit
         done")
         .ok();
     for order in io::stdin().lines() {

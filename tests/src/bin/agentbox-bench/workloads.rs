@@ -54,7 +54,8 @@ fn outside(name: &'static str, scripts: &[(&'static str, Subject, String)]) -> W
     Workload { name, contestants: scripts.iter().map(contestant).collect(), turns: 1 }
 }
 
-/// In the order in which they run. The flood of lookups is last, as it fills every table.
+/// In the order in which they run. Starts come before there are a thousand sandboxes on the
+/// machine, and the flood of lookups is last, as it fills every table.
 pub fn all() -> Vec<Workload> {
     let (bare, ours) = (("no firewall", Bare), ("agentbox", Agentbox));
     let containers = [("no firewall", BareContainer), ("agentbox", AgentboxContainer)];
@@ -73,9 +74,32 @@ pub fn all() -> Vec<Workload> {
     let lookup = |first| {
         format!("EACH=1 FIRST=$(({first} + ROUND % 25 * 40)) stopwatch lookup 40 example.test")
     };
-    let bubblewrap = "load start 2 bwrap --unshare-user --unshare-pid --ro-bind / / --proc /proc --dev /dev true";
+    let bubblewrap = "load start 5 bwrap --unshare-user --unshare-pid --ro-bind / / --proc /proc --dev /dev true";
     let cgroup = kernel::slice().replace("agentbox.slice", "ready");
     vec![
+        outside(
+            "Start to exit of `true`, native",
+            &[
+                (
+                    "bubblewrap entering a cgroup",
+                    Bare,
+                    format!("mkdir -p {cgroup}; CGROUP={cgroup}/cgroup.procs {bubblewrap}"),
+                ),
+                ("agentbox", Agentbox, "load start 5 agentboxctl run --native -- true".into()),
+                ("bubblewrap alone", Bare, bubblewrap.into()),
+            ],
+        ),
+        outside(
+            "Start to exit of `true`, container",
+            &[
+                ("docker run", BareContainer, "load start 3 docker run --rm lab true".into()),
+                (
+                    "agentbox",
+                    AgentboxContainer,
+                    "load start 3 agentboxctl run --image lab -- true".into(),
+                ),
+            ],
+        ),
         inside(
             "Connect, echo a byte, close",
             connect,
@@ -104,29 +128,6 @@ pub fn all() -> Vec<Workload> {
         .finely(),
         inside("Look up a new address", &lookup(0), &[bare, ours, dnsmasq]),
         inside("Look up a new address at scale", &lookup(1000), &scale),
-        outside(
-            "Start to exit of `true`, native",
-            &[
-                (
-                    "bubblewrap entering a cgroup",
-                    Bare,
-                    format!("mkdir -p {cgroup}; CGROUP={cgroup}/cgroup.procs {bubblewrap}"),
-                ),
-                ("agentbox", Agentbox, "load start 2 agentboxctl run --native -- true".into()),
-                ("bubblewrap alone", Bare, bubblewrap.into()),
-            ],
-        ),
-        outside(
-            "Start to exit of `true`, container",
-            &[
-                ("docker run", BareContainer, "load start 1 docker run --rm lab true".into()),
-                (
-                    "agentbox",
-                    AgentboxContainer,
-                    "load start 1 agentboxctl run --image lab -- true".into(),
-                ),
-            ],
-        ),
         inside(
             "A lookup among 64 at once",
             "load lookups 2000 SERVER $((3000 + ROUND % 30 * 2000))",
