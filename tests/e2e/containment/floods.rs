@@ -2,10 +2,12 @@
 //! `docs/security.md`, and holds no more rights than it needs.
 
 use std::fs;
+use std::path::PathBuf;
 
 use agentbox_lab::kernel;
 use agentbox_lab::prelude::*;
 use agentbox_lab::world::zone::Entry;
+use rustix::fs::getxattr;
 
 const MAX_GROWTH_KIB: u64 = 32 << 10;
 /// For each family: 128 lookups over UDP and 32 TCP clients with 4 each, on up to 2 sockets each.
@@ -21,8 +23,22 @@ fn memory_kib(lab: &Lab) -> u64 {
     status(lab, "RssAnon").parse().unwrap()
 }
 
+fn open_files(lab: &Lab) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(format!("/proc/{}/fd", lab.daemon.pid())).unwrap().map(|it| it.unwrap().path())
+}
+
 fn descriptors(lab: &Lab) -> usize {
-    fs::read_dir(format!("/proc/{}/fd", lab.daemon.pid())).unwrap().count()
+    open_files(lab).count()
+}
+
+/// How many UDP sockets the daemon keeps for later depends on whether earlier lookups overlapped.
+fn descriptors_but_udp(lab: &Lab) -> usize {
+    let is_udp = |file: &PathBuf| {
+        let mut protocol = [0; 32];
+        getxattr(file, "system.sockprotoname", &mut protocol).is_ok()
+            && protocol.starts_with(b"UDP")
+    };
+    open_files(lab).filter(|file| !is_udp(file)).count()
 }
 
 #[apply(on_native)]
@@ -79,10 +95,11 @@ fn a_users_calls_and_connections_are_bounded_and_others_go_on(lab: &Lab) {
     lab.daemon.restart_with("--max-sandboxes 4");
     let mut sandbox = lab.sandbox("--allow allowed.test");
     sandbox.fetch("allowed.test", 80).prints(A);
-    let (idle_memory, idle_descriptors) = (memory_kib(lab), descriptors(lab));
+    let (idle_memory, idle_descriptors) = (memory_kib(lab), descriptors_but_udp(lab));
+    assert!(idle_descriptors < descriptors(lab), "the sandbox's own resolver is on UDP");
     let mut all_is_well = || {
         assert!(memory_kib(lab) <= idle_memory + MAX_GROWTH_KIB);
-        assert!(descriptors(lab) <= idle_descriptors + CONNECTIONS + TURNED_AWAY);
+        assert!(descriptors_but_udp(lab) <= idle_descriptors + CONNECTIONS + TURNED_AWAY);
         BOB.sh("agentboxctl status").ok();
         sandbox.fetch("allowed.test", 80).prints(A);
     };
@@ -92,13 +109,13 @@ fn a_users_calls_and_connections_are_bounded_and_others_go_on(lab: &Lab) {
     assert!((32..5000).contains(&calls), "the daemon took {calls} calls that it cannot answer");
     all_is_well();
     deaf.finish().ok();
-    eventually("the deaf caller is gone", || descriptors(lab) <= idle_descriptors);
+    eventually("the deaf caller is gone", || descriptors_but_udp(lab) <= idle_descriptors);
 
     let (callers, greeted) = flood_control("callers 2000");
     assert!(greeted >= CONNECTIONS - 2, "{greeted}");
     all_is_well();
     callers.finish().ok();
-    eventually("the connections are gone", || descriptors(lab) <= idle_descriptors);
+    eventually("the connections are gone", || descriptors_but_udp(lab) <= idle_descriptors);
 
     let (callers, _) = flood_control(&format!("callers {CONNECTIONS}"));
     ALICE.sh("agentboxctl status").fails().complains("too many connections");
