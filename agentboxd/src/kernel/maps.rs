@@ -20,6 +20,8 @@ use crate::{clock, host::cgroup::CgroupId};
 
 /// After this long, a port that sent a query may be someone else's.
 const SENDER_LIFE: Duration = Duration::from_secs(10);
+/// The same for a query that had to wait for this daemon to start. It is glibc's longest timeout.
+const WAITING_SENDER_LIFE: Duration = Duration::from_secs(30);
 const BPF_NOEXIST: u64 = 1;
 
 /// What a grant opens ports on.
@@ -54,6 +56,8 @@ pub struct Maps {
     askers: Senders,
     diallers: Senders,
     budgets: HashMap<MapData, u64, Budget>,
+    /// Since boot.
+    taken: Duration,
 }
 
 impl Maps {
@@ -66,6 +70,7 @@ impl Maps {
             askers: hooks.take_map("askers")?.try_into()?,
             diallers: hooks.take_map("diallers")?.try_into()?,
             budgets: hooks.take_map("budgets")?.try_into()?,
+            taken: clock::since_boot(),
         })
     }
 
@@ -157,7 +162,9 @@ impl Maps {
         protocol: Protocol,
     ) -> Option<ebpf::Process> {
         let sender = sender(&self.askers, id, address, protocol)?;
-        (clock::age(sender.time) < SENDER_LIFE).then_some(sender.process)
+        let has_waited = Duration::from_nanos(sender.time) < self.taken;
+        let life = if has_waited { WAITING_SENDER_LIFE } else { SENDER_LIFE };
+        (clock::age(sender.time) < life).then_some(sender.process)
     }
 
     /// The process in the sandbox that last connected a UDP socket to a denied `address`.

@@ -16,6 +16,7 @@ has_more_lines() {
 }
 
 # Runs a command while both sandboxes look a name up, each time with one try, and dial.
+# Without the name's final dot, the search list would make a second.
 under_traffic() {
     local backend file pid
     clear_denied_packets
@@ -24,7 +25,7 @@ under_traffic() {
         rm -f stop lookups
         # shellcheck disable=SC2016 # For the sandbox's shell.
         inside 'export RES_OPTIONS="attempts:1 timeout:30"; for _ in $(seq 999); do [ ! -e stop ] || break;' \
-            'getent ahostsv4 api.test >/dev/null; echo $?; sleep 0.2; done >lookups &'
+            'getent ahostsv4 api.test. >/dev/null; echo $?; sleep 0.2; done >lookups &'
     done
     [[ -p pause ]] || as_user mkfifo pause
     inside "bash -c 'exec 3<>pause; for _ in {1..9999}; do [ ! -e stop ] || break;" \
@@ -47,8 +48,14 @@ under_traffic() {
     same "$(denied_packets)" 0
 }
 
-test_a_restart_fails_no_lookup() {
+# Slower than the ten seconds for which a running daemon knows who sent a query.
+test_a_slow_restart_fails_no_lookup() {
+    local slow=/run/systemd/system/agentboxd.service.d/slow.conf
+    install -D -m 644 <(printf '[Service]\nExecStartPre=sleep 10\n') $slow
+    systemctl daemon-reload
     under_traffic systemctl restart agentboxd
+    rm $slow
+    systemctl daemon-reload
 }
 
 test_an_upgrade_lets_no_packet_through_and_replaces_the_hooks() {
