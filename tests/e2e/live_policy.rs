@@ -156,9 +156,10 @@ fn saving_keeps_the_files_comments(lab: &Lab) {
     let text = "# why\nnetwork:\n  allow:\n    - allowed.test # ours\n    - n1.example.test\n";
     ALICE.sh(format!("printf '{text}' > ~/policy.yaml")).ok();
     let file = ALICE.home().join("policy.yaml");
-    let _sandbox = lab.sandbox(format!("--policy {}", file.display()));
+    let _sandbox = lab.sandbox(format!("--policy {} --allow n2.example.test", file.display()));
     ALICE.sh("agentboxctl allow box-1 denied.test --save").ok();
-    ALICE.sh("agentboxctl revoke box-1 n1.example.test --save").ok();
+    assert_eq!(ALICE.sh("agentboxctl revoke box-1 n1.example.test --save").exits(0).stderr, "");
+    ALICE.sh("agentboxctl revoke box-1 n2.example.test --save").exits(0).complains("comes back");
     assert_eq!(fs::read_to_string(file).unwrap(), text.replace("n1.example.test", "denied.test"));
 }
 

@@ -22,7 +22,9 @@ use save::PolicyFile;
 use crate::{
     config::AGENTFILE,
     daemon::{self, Daemon},
-    policy_flags, when,
+    policy_flags,
+    terminal::say,
+    when,
 };
 
 #[derive(clap::Args)]
@@ -91,10 +93,16 @@ pub async fn revoke(change: Change) -> Result<()> {
     change.report(what, &sandbox);
 
     let Some(mut file) = file else { return Ok(()) };
+    let was_listed = file.lists(rule);
     file.remove(List::Allow, rule)?;
     // The daemon saw the file's presets as separate rules, which it could remove one by one.
     if denied || file.presets_allow(rule) {
         file.add(List::Deny, rule)?;
+    } else if !was_listed {
+        say(format_args!(
+            "warning: {rule} is not in the file's own `network.allow`, so it comes back in the next \
+             run if a flag, a profile or your defaults give it; remove it there"
+        ));
     }
     file.store()
 }

@@ -61,10 +61,18 @@ impl PolicyFile {
         )
     }
 
+    pub fn lists(&self, allowed: &Rule) -> bool {
+        self.network().allow.contains(allowed)
+    }
+
     pub fn presets_allow(&self, rule: &Rule) -> bool {
         let known = crate::presets::known().unwrap_or_else(|_| Presets::builtin());
-        let named = Network::from_yaml(&self.text, "").unwrap_or_default().presets;
+        let named = self.network().presets;
         named.iter().filter_map(|name| known.get(name)).any(|preset| preset.allow.contains(rule))
+    }
+
+    fn network(&self) -> Network {
+        Network::from_yaml(&self.text, "").unwrap_or_default()
     }
 
     pub fn store(&self) -> Result<()> {
