@@ -61,6 +61,10 @@ are_listening() {
     (($(ss --net world -Hltn | wc -l) == $1))
 }
 
+is_listening() {
+    ss --net world -Hltn "sport = $1" | grep .
+}
+
 # Of any kind, since the boot or clear_denied_packets.
 denied_packets() {
     in_world nft list counter ip world denied | grep -oP 'packets \K\d+'

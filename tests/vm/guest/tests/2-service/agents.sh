@@ -44,3 +44,48 @@ test_the_template_runs_confines_and_restarts_an_agent_on_each_back_end() {
     same "$(systemctl show --value --property Result agentbox@{bare,boxed} | xargs)" 'success success'
     lacks "$(agentboxctl status)" '^(bare|boxed) '
 }
+
+# An upstream that notes the requests that it gets, and the certificate to trust it by.
+serve_tracker() {
+    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=api.test \
+        -addext subjectAltName=DNS:api.test -addext basicConstraints=CA:FALSE \
+        -keyout /run/tracker.key -out /run/tracker.pem
+    ENDPOINT=tracker RECORD=$RECORDS/connections HEADERS=$RECORDS/headers in_world socat \
+        OPENSSL-LISTEN:8443,fork,verify=0,key=/run/tracker.key,cert=/run/tracker.pem \
+        "EXEC:$GUEST/server http" &
+    eventually is_listening 8443
+}
+
+test_an_agent_uses_a_credential_of_its_unit_without_seeing_it() {
+    local seen=$STATE/keyed/workspace/seen
+    serve_tracker
+    install -m 600 <(echo the-real-key) /run/tracker.secret
+    install -D -m 644 <(printf '[Service]\nLoadCredential=tracker:/run/tracker.secret\n') \
+        /etc/systemd/system/agentbox@keyed.service.d/tracker.conf
+    echo SSL_CERT_FILE=/run/tracker.pem >/etc/agentbox/agents/keyed.env
+    cat >/etc/agentbox/agents/keyed.yaml <<'AGENTFILE'
+native: true
+credentials:
+  - service: tracker
+    upstream: https://api.test:8443
+    header: X-Key
+    variables: {URL: "{url}", KEY: "{key}"}
+    from: {systemd: tracker}
+agent:
+  command:
+    - sh
+    - -c
+    - |
+      { curl -sS -H "X-Key: $KEY" "$URL"; env; cat /run/credentials/*/*; } >seeing 2>&1
+      mv seeing seen
+      exec sleep 600
+AGENTFILE
+    systemctl start agentbox@keyed
+    eventually test -e "$seen"
+    matches "$(</run/credentials/agentbox@keyed.service/tracker)" the-real-key
+    systemctl stop agentbox@keyed
+
+    matches "$(<"$seen")" '^hello$'
+    lacks "$(<"$seen")" the-real-key
+    matches "$(<"$RECORDS/headers")" '^[xX]-[kK]ey: the-real-key'
+}
