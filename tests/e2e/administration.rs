@@ -81,6 +81,11 @@ fn cleanup_refuses_while_a_sandbox_lives_and_then_removes_everything(lab: &Lab) 
     ROOT.sh("agentboxd cleanup").exits(1).complains(id);
     sandbox.fetch(B, 80).refused();
     sandbox.finish();
+    // A sandbox's init reports the exit before it has ended itself.
+    let events = format!("{}/cgroup.events", kernel::slice());
+    eventually("the slice is empty", || {
+        fs::read_to_string(&events).unwrap().contains("populated 0")
+    });
 
     ROOT.sh("agentboxd cleanup --logs").ok();
     assert!(!Ruleset::of_host().has_table() && !fs::exists(kernel::slice()).unwrap());

@@ -25,20 +25,24 @@ fn ten_thousand_retries_are_one_entry_and_hide_no_other(lab: &Lab) {
 fn a_burst_of_a_hundred_thousand_adds_up_and_leaves_a_neighbour_its_lookups_and_log(lab: &Lab) {
     let mut neighbour = lab.sandbox("--allow *.example.test");
     neighbour.fetch("denied.test", 80).unresolved();
-    for mode in ["burst", "spray", "stream"] {
+    // A port for each, since in a crowded ring a repeat is only counted.
+    let rounds = [("burst", 22), ("spray", 23), ("stream", 24)];
+    for (mode, port) in rounds {
         let mut flooder = lab.sandbox("");
         flooder.begin(format!("dial {mode} {B} 1000 100000 2>/dev/null"));
         for number in 0..20 {
             neighbour.fetch(format!("n{number}.example.test"), 80).prints(numbered(number));
         }
-        neighbour.fetch(C, 22).refused();
+        neighbour.fetch(C, port).refused();
         flooder.end().prints(100_000);
         assert_eq!(total(&flooder.denials()), 100_000, "{mode}");
     }
     assert_eq!(lab.packets.to(B), 0);
     let denials = neighbour.denials();
     denials.of_name("denied.test", "unlisted-name");
-    assert_eq!(denials.of_address(C, 22, "bare-address").count, 3);
+    for (mode, port) in rounds {
+        assert_eq!(denials.of_address(C, port, "bare-address").count, 1, "{mode}");
+    }
 }
 
 #[apply(on_both_backends)]

@@ -30,7 +30,8 @@ fn a_restarted_daemon_takes_its_sandboxes_back_and_doubles_nothing(lab: &Lab) {
 
     lab.daemon.kill();
     lab.daemon.start();
-    assert_eq!(census(), before);
+    // The kernel detaches a link some time after its last pin has gone.
+    eventually("nothing is doubled", || census() == before);
     assert!(sandbox.launch.learned().contains_key(&A));
     sandbox.fetch(A, 80).prints(A);
     sandbox.fetch("n1.example.test", 80).prints(numbered(1));
@@ -82,10 +83,14 @@ fn forty_sandboxes_share_nothing_and_leave_nothing_though_half_are_killed(lab: &
         sandbox.fetch(format!("n{number}.example.test"), 80).prints(numbered(number));
         (number, sandbox)
     };
-    let sandboxes: Vec<_> = thread::scope(|scope| {
-        let starting: Vec<_> = (0..40).map(|number| scope.spawn(move || start(number))).collect();
-        starting.into_iter().map(|thread| thread.join().unwrap()).collect()
-    });
+    // Ten at a time, or the last would spend its patience waiting for the others.
+    let mut sandboxes = Vec::new();
+    for first in (0..40).step_by(10) {
+        thread::scope(|scope| {
+            let starting = (first..first + 10).map(|number| scope.spawn(move || start(number)));
+            sandboxes.extend(Vec::from_iter(starting).into_iter().map(|it| it.join().unwrap()));
+        });
+    }
     assert_eq!(running(ALICE).len(), 40);
 
     for (number, mut sandbox) in sandboxes.into_iter().rev() {

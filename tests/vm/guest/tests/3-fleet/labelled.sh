@@ -15,7 +15,7 @@ test_a_reload_changes_its_policy_unless_the_file_is_bad() {
     use_labelled
     printf 'network:\n  allow: ["*.com"]\n' >$file
     exits 1 systemctl reload agentboxd
-    matches "$(journalctl --unit agentboxd --output cat --lines 30 --grep web.yaml)" "$file:2:"
+    eventually journalctl --unit agentboxd --lines 30 --grep "$file:2:"
     same "$(status_of labelled | jq -c .allow)" '["api.test"]'
     exits 22 curl -fs 127.0.0.1:9469/health
 
