@@ -204,7 +204,7 @@ fn identity(metadata: &Metadata) -> (u64, u64) {
     (metadata.dev(), metadata.ino())
 }
 
-fn changed(metadata: &Metadata) -> Time {
+pub fn changed(metadata: &Metadata) -> Time {
     metadata.ctime().saturating_mul(SECOND).saturating_add(metadata.ctime_nsec())
 }
 

@@ -1,12 +1,15 @@
 //! The time in which one sandbox can write to the host's folders.
 
-use std::{path::Path, time::Duration};
+use std::{fs::File, path::Path, time::Duration};
 
 use agentbox_api::{SandboxId, paths::SANDBOXES_DIR};
 use anyhow::Result;
-use rustix::time::{ClockId, clock_gettime};
+use rustix::{
+    fs::{MemfdFlags, memfd_create},
+    time::{ClockId, clock_gettime},
+};
 
-use super::ledger::{Ledger, SECOND, Time};
+use super::ledger::{self, Ledger, SECOND, Time};
 
 /// One that is never closed stays open until a later run finds its sandbox gone.
 pub struct Window(SandboxId);
@@ -38,12 +41,37 @@ impl Window {
 
 /// Files are stamped by a clock that lags by up to a tick. Waits until that shows a later time.
 async fn pass(time: Time) {
-    while (0..SECOND).contains(&(time - now(ClockId::RealtimeCoarse))) {
+    while (0..SECOND).contains(&(time - file_clock())) {
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
+}
+
+/// Since Linux 6.13, changing a file whose time has been read brings that clock up to date for all
+/// files, and there is nothing to wait for.
+fn file_clock() -> Time {
+    let stamp = || {
+        let file = File::from(memfd_create("clock", MemfdFlags::CLOEXEC)?);
+        file.set_permissions(file.metadata()?.permissions())?;
+        file.metadata()
+    };
+    stamp().map_or_else(|_| now(ClockId::RealtimeCoarse), |file| ledger::changed(&file))
 }
 
 fn now(clock: ClockId) -> Time {
     let time = clock_gettime(clock);
     time.tv_sec * SECOND + time.tv_nsec
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_file_made_once_a_time_has_passed_is_stamped_later() {
+        for _ in 0..200 {
+            let time = now(ClockId::Realtime);
+            pass(time).await;
+            assert!(ledger::changed(&tempfile::tempfile().unwrap().metadata().unwrap()) > time);
+        }
+    }
 }
