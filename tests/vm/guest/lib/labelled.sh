@@ -12,7 +12,7 @@ use_labelled() {
             nc -w 1 $DENIED 80
             trap exit TERM
             [ -p /linger ] || mkfifo /linger
-            curl -sS other.test file:///linger &
+            curl -s other.test file:///linger &
             curl -4sS api.test
             for _ in \$(seq 900); do nc -w 1 $DENIED 80; sleep 1 & wait \$!; done 2>/dev/null"
     has_begun_a_confined_life

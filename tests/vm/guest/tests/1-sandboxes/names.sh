@@ -1,15 +1,16 @@
 # shellcheck shell=bash
 
 # A denied caller is held for less time than emulation may need to write the line. So curl is given
-# a FIFO as its second URL, and stays alive on it.
+# a FIFO as its second URL, and stays alive on it. It is silenced too: it writes its own error a
+# byte at a time, and a late line would land inside that.
 # Usage: is_told HOST CURL_ERROR REGEX
 is_told() {
-    rm -f told linger
+    rm -f told errors linger
     as_user mkfifo linger
-    inside "curl -gsS '$1' file://\$PWD/linger 2>told &"
+    inside "curl -gs -w '%{exitcode} ' '$1' file://\$PWD/linger >errors 2>told &"
     eventually grep -E "^agentbox: $3 is blocked" told
     : >linger
-    eventually grep "^curl: ($2)" told
+    eventually grep "^$2 " errors
 }
 
 only_the_listed_name_is_reached() {
