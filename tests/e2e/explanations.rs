@@ -5,9 +5,12 @@ use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
+use agentbox_api::paths::BELL;
 use agentbox_lab::prelude::*;
 use agentbox_lab::world;
 use nix::sys::signal::Signal;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags};
 
 /// Runs a script with its stderr in a pipe of its own, as an agent's tool call does, and returns
 /// agentbox's lines from it.
@@ -178,6 +181,26 @@ fn a_denied_call_fails_without_its_relay_and_without_the_daemon(lab: &Lab) {
 
     lab.daemon.start();
     assert_eq!(sandbox.denials().of_address(B, 80, "bare-address").count, 3);
+}
+
+#[apply(on_both_backends)]
+fn a_new_daemon_wakes_the_holder_and_lines_come_again(lab: &Lab) {
+    let mut sandbox = lab.sandbox("--allow allowed.test");
+    lab.daemon.kill();
+    eventually("the holder waits on the bell", || {
+        ROOT.sh("ls -l /proc/[0-9]*/fd").text().contains(BELL)
+    });
+    ALICE.sh(format!("echo >{BELL}")).fails().complains("Permission denied");
+    let bell = rustix::fs::open(BELL, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()).unwrap();
+    let has_rung =
+        || poll(&mut [PollFd::new(&bell, PollFlags::IN)], Some(&Timespec::default())) == Ok(1);
+    assert!(!has_rung());
+
+    lab.daemon.start();
+    eventually("the bell has rung", has_rung);
+    eventually("a denial is explained", || {
+        !told(&mut sandbox, format!("probe tcp {B} 80")).is_empty()
+    });
 }
 
 #[apply(on_both_backends)]

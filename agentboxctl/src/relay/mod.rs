@@ -9,17 +9,24 @@ use std::{
     time::Duration,
 };
 
-use agentbox_api::{Error, NoticeKind, SandboxId};
+use agentbox_api::{Error, NoticeKind, SandboxId, paths::BELL};
 use anyhow::Context;
 use ports::Ports;
-use tokio::sync::watch;
+use tokio::{
+    net::unix::pipe,
+    sync::watch,
+    time::{sleep, timeout},
+};
 
 use crate::{
     broker::{Broker, Server},
     daemon::Daemon,
 };
 
-const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
+/// Keeps a holder that the daemon turns away from spinning.
+const PAUSE: Duration = Duration::from_millis(100);
+/// For a daemon that rings no bell.
+const RECONNECT_INTERVAL: Duration = Duration::from_secs(2);
 
 /// `agentboxctl relay`, which the daemon runs for an adopted container with a socket as stdin.
 pub async fn main(sandbox: SandboxId) -> anyhow::Result<()> {
@@ -72,11 +79,17 @@ async fn serve_until_lost(
     }
 }
 
+/// A thousand holders that polled would take more of the machine than the daemon needs to start.
 async fn reconnect() -> Daemon {
     loop {
-        tokio::time::sleep(RECONNECT_INTERVAL).await;
+        sleep(PAUSE).await;
+        // Before the try, so that a ring just after it is heard.
+        let bell = pipe::OpenOptions::new().open_receiver(BELL);
         if let Ok(daemon) = agentbox_api::connect().await {
             return daemon;
+        }
+        if let Ok(bell) = bell {
+            let _ = timeout(RECONNECT_INTERVAL, bell.readable()).await;
         }
     }
 }

@@ -4,7 +4,8 @@ mod metered;
 mod quota;
 
 use std::{
-    fs::{self, Permissions},
+    fs::{self, File, Permissions},
+    io,
     os::unix::{
         fs::{PermissionsExt, chown},
         net,
@@ -13,8 +14,15 @@ use std::{
     time::Duration,
 };
 
-use agentbox_api::{GROUP, OBJECT_PATH, paths::CONTROL_SOCKET};
+use agentbox_api::{
+    GROUP, OBJECT_PATH,
+    paths::{BELL, CONTROL_SOCKET},
+};
 use anyhow::{Context, Result};
+use rustix::{
+    fs::{CWD, mkfifoat},
+    io::Errno,
+};
 use tokio::{
     net::{UnixListener, UnixStream},
     task::JoinHandle,
@@ -49,6 +57,7 @@ impl Socket {
         let listener = activated.map_or_else(listen, |fd| Ok(fd.into()))?;
         listener.set_nonblocking(true)?;
         let accepting = tokio::spawn(accept(daemon.clone(), UnixListener::from_std(listener)?));
+        ring_bell().unwrap_or_else(|error| log::warn!("{BELL}: {error}"));
         Ok(Self { accepting, is_systemds })
     }
 }
@@ -75,6 +84,14 @@ fn listen() -> Result<net::UnixListener> {
     fs::set_permissions(&draft, Permissions::from_mode(0o660))?;
     fs::rename(&draft, CONTROL_SOCKET)?;
     Ok(listener)
+}
+
+fn ring_bell() -> io::Result<()> {
+    match mkfifoat(CWD, BELL, 0o644.into()) {
+        // Opened for reading too, so that this does not wait for a reader.
+        Ok(()) | Err(Errno::EXIST) => File::options().read(true).write(true).open(BELL).map(drop),
+        Err(error) => Err(error.into()),
+    }
 }
 
 async fn accept(daemon: Arc<Daemon>, listener: UnixListener) {
