@@ -42,8 +42,7 @@ fn files_are_read_and_written_with_the_sandboxs_own_rights(lab: &Lab) {
     hold(lab, "files");
 }
 
-/// Not on Podman, where it does not always hold: see docs/library.md.
-#[apply(on_both_backends)]
+#[apply(everywhere)]
 fn a_start_that_fails_or_is_abandoned_leaves_nothing(lab: &Lab) {
     hold(lab, "failures");
 }

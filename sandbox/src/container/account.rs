@@ -93,7 +93,7 @@ impl Account {
         };
         let draft = unique_name("draft");
         let reaper = Reaper::spawn(engine, &draft)?;
-        engine.create(&draft, spec).await?;
+        reaper.create(spec).await?;
         let made = async {
             engine.upload(&draft, self.files(engine, &draft).await?).await?;
             engine.commit(&draft, &tag).await

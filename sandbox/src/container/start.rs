@@ -67,7 +67,10 @@ impl Backend for Container {
         let mut handle =
             Handle { engine, name, streams, terminal, attachment: None, reaper, _profile };
         let started = async {
-            let created = handle.engine.create(&handle.name, body).await;
+            let created = match &handle.reaper {
+                Some(reaper) => reaper.create(body).await,
+                None => handle.engine.create(&handle.name, body).await,
+            };
             created.map_err(Error::engine)?.into_iter().for_each(|warning| events.warn(warning));
             ready.await?;
             handle.attach().await?;
