@@ -1,6 +1,9 @@
 //! A policy, from flags and a file.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use agentbox_policies::{Network, Rule};
 use agentbox_sandbox::Workload;
@@ -10,10 +13,10 @@ use crate::{presets, proxy, terminal::say};
 
 #[derive(Default, clap::Args)]
 pub struct PolicyFlags {
-    /// Allow a name, *.wildcard, NAME:PORT, address, range or host:PORT
+    /// Allow a name, *.wildcard, NAME:PORT, address, range or host:PORT, or some requests: '{host: NAME, methods: [GET]}'
     #[arg(long, value_name = "RULE")]
     allow: Vec<Rule>,
-    /// Allow the hosts of a service, such as anthropic or github
+    /// Allow the hosts of a service, such as anthropic, npm:read-only or github:OWNER/REPO
     #[arg(long, value_name = "NAME")]
     preset: Vec<String>,
     /// Start from this policy file or list of hosts, in place of an Agentfile's network section
@@ -28,7 +31,11 @@ impl PolicyFlags {
     }
 
     /// Adds the flags to `base`, or to the policy file, which `read` reads. Deny rules always stay.
-    pub fn over(&self, base: Network, read: fn(&Path) -> Result<String>) -> Result<Network> {
+    pub fn over(
+        &self,
+        base: Network,
+        read: impl FnOnce(&Path) -> Result<String>,
+    ) -> Result<Network> {
         let mut network = base;
         if let Some(path) = &self.policy {
             let file = parse(&read(path)?, path)?;
@@ -66,7 +73,24 @@ pub async fn expand(
     network.allow.iter().for_each(warn_if_shared);
     let expanded = presets::expand(network, image, workload).await?;
     proxy::warn_if_allowed(&expanded);
+    warn_if_overridden(&expanded);
     Ok(expanded)
+}
+
+/// Warns, once for each host, of request rules that a plain rule makes useless. `network` has its
+/// presets expanded.
+pub fn warn_if_overridden(network: &Network) {
+    let mut warned = HashSet::new();
+    for narrow in network.allow.iter().filter(|rule| rule.requests().is_some()) {
+        if let Some(plain) = network.allow.iter().find(|plain| plain.overrides(narrow))
+            && warned.insert(narrow.plain())
+        {
+            say(format_args!(
+                "warning: {narrow} has no effect, because the plain rule {plain} allows every request \
+                 there; remove that rule, or narrow the preset that has it"
+            ));
+        }
+    }
 }
 
 /// Warns of a rule that opens more than it seems to.

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use crate::{
     config::{self, HostCheck, Source},
     consent::{self, Agentfile},
-    policy_flags, presets,
+    credentials, policy_flags, presets,
     terminal::say,
     text_file,
 };
@@ -50,8 +50,9 @@ pub fn main(args: Args) -> Result<()> {
     for rule in &settings.network.allow {
         rule.channels().for_each(|channel| say(format_args!("warning: {rule} {channel}")));
     }
-    let from_presets = settings.network.presets.iter().filter_map(|name| presets.get(name));
-    for rule in settings.network.allow.iter().chain(from_presets.flat_map(|preset| &preset.allow)) {
+    let expanded = settings.network.expand(&presets)?;
+    policy_flags::warn_if_overridden(&expanded);
+    for rule in &expanded.allow {
         if let Some(channel) =
             rule.upload_channel().filter(|_| !settings.network.deny.contains(rule))
         {
@@ -64,7 +65,8 @@ pub fn main(args: Args) -> Result<()> {
 
 fn policy_only(file: &Path, text: &str, format: Format) -> Result<()> {
     let network = policy_flags::parse(text, file)?;
-    network.expand(&presets::known()?)?;
+    policy_flags::warn_if_overridden(&network.expand(&presets::known()?)?);
+    credentials::named_by_policy(text, file)?;
     for rule in &network.allow {
         policy_flags::warn(rule);
         rule.channels().for_each(|channel| say(format_args!("warning: {rule} {channel}")));

@@ -13,9 +13,11 @@
 //! | `store`, `config` | Each sandbox's files, and those in `/etc/agentbox` |
 //! | `kernel` | The two walls: eBPF hooks and maps, and nftables |
 //! | `policy` | Which grants a policy and DNS answers come to. No I/O, and time is passed in |
+//! | `authority` | Certificates for inspected connections |
 //! | `host` | Processes, cgroups, namespaces, files and systemd |
 //! | `clock`, `error`, `health`, `options` | What all layers use |
 
+mod authority;
 mod cleanup;
 mod clock;
 mod config;

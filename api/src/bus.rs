@@ -52,6 +52,10 @@ pub trait Daemon {
     /// container must not run.
     fn adopt(&self, adoption: &Adoption) -> Result<(), Error>;
 
+    /// For root only. If a container with this named policy needs a CA: a new folder to mount
+    /// read-only at [`SANDBOX_DIR`](crate::paths::SANDBOX_DIR), which `adopt` fills. Otherwise empty.
+    fn stage_view(&self, policy: &str) -> Result<String, Error>;
+
     /// Reads the administrator's files again. For root only. If one is bad, nothing changes.
     fn reload(&self) -> Result<(), Error>;
 

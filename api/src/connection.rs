@@ -29,7 +29,7 @@ pub async fn connect_over(
 }
 
 /// Connects over the socket that the daemon gives the relay of an adopted container as its stdin.
-/// It serves `NextNotice` and `Dial` for that sandbox, and nothing else.
+/// It serves `NextNotice`, `Dial` and the broker's calls for that sandbox, and nothing else.
 pub async fn connect_relay(stream: UnixStream) -> zbus::Result<DaemonProxy<'static>> {
     let builder = Builder::unix_stream(stream).auth_mechanism(AuthMechanism::Anonymous);
     proxy(builder.method_timeout(CALL_TIMEOUT)).await

@@ -3,13 +3,16 @@
 
 mod bus;
 mod connection;
+mod inspection;
 pub mod log;
 mod names;
 pub mod paths;
+pub mod trust;
 mod types;
 
 pub use bus::{BUS_NAME, DaemonProxy, Error, OBJECT_PATH};
 pub use connection::{CALL_TIMEOUT, connect, connect_over, connect_relay, is_stopped};
+pub use inspection::{InspectionProxy, RefusedRequest, RequestRules, Route, RouteKind, RouteQuery};
 pub use names::{InvalidName, SandboxId, SandboxName};
 pub use types::{
     Adoption, Backend, BrokerRefusal, LearnedAddress, Lease, Mask, MaskKind, Notice, NoticeKind,

@@ -99,7 +99,7 @@ pub enum Kind {
     Packet,
     /// The server name inside a connection.
     Name,
-    /// A request to the credential broker.
+    /// An HTTP request that the broker judged.
     Request,
     /// `count` denials that were enforced but of which nothing more is known.
     Lost,
@@ -136,6 +136,9 @@ pub struct Entry {
     pub rule: Option<String>,
     /// For [`Kind::Request`], its method and path and why it was refused, in printable ASCII.
     pub request: Option<String>,
+    /// For [`Reason::UnlistedRequest`], a rule that would allow it. Otherwise the field is left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing_rule: Option<String>,
     /// For [`Kind::Policy`], what changed, such as `allow example.com for 10m`.
     pub change: Option<String>,
     /// For [`Kind::Policy`], the user who changed it; `null` if the daemon did.

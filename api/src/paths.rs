@@ -9,6 +9,8 @@ pub const READY_FIFO: &str = "/run/agentboxd/bell";
 pub const RUN_DIR: &str = "/run/agentboxd";
 /// Has a folder named by the id of each sandbox, until the last of its processes has gone.
 pub const SANDBOXES_DIR: &str = "/run/agentboxd/sandboxes";
+/// Has the folders that labelled containers are to see, until their sandboxes exist.
+pub const STAGED_DIR: &str = "/run/agentboxd/staged";
 /// What the daemon needs to take its sandboxes back after a restart.
 pub const STATE_DIR: &str = "/var/lib/agentbox";
 /// The static program that is the first process of every sandbox. It is not under `/run`, which

@@ -48,6 +48,10 @@ pub struct Request {
     pub pids: Option<u64>,
     /// Have a listener for a credential broker handed over, as [`NoticeKind::Broker`].
     pub broker: Option<bool>,
+    /// Plain rules for hosts whose requests are to be inspected, whatever allows them.
+    pub inspect: Option<Vec<String>>,
+    /// See [`Trust::replaced_files`](crate::trust::Trust::replaced_files).
+    pub trusted_files: Option<Vec<String>>,
 }
 
 /// An armed, empty sandbox. It lasts until it is removed or the process that asked for it ends.
@@ -73,6 +77,8 @@ pub struct Lease {
     pub closes_abstract_sockets: bool,
     /// The credential broker's port on the sandbox's 127.0.0.1, if one was asked for.
     pub broker_port: Option<u16>,
+    /// Whether it has a CA, which its workload must be made to [trust](crate::trust).
+    pub has_ca: Option<bool>,
 }
 
 /// A request that a sandbox's credential broker did not pass on.
@@ -109,6 +115,10 @@ pub struct Adoption {
     /// The capabilities that the workload may have, such as `CAP_NET_RAW`; by default those that
     /// the process may have now.
     pub capabilities: Option<Vec<String>>,
+    /// The folder from [`stage_view`](crate::DaemonProxy::stage_view), if the container has it.
+    pub view: Option<String>,
+    /// See [`Trust::replaced_files`](crate::trust::Trust::replaced_files).
+    pub trusted_files: Option<Vec<String>>,
 }
 
 /// A running sandbox.
@@ -189,6 +199,9 @@ pub enum NoticeKind {
     Publish,
     /// Accept on the descriptor, which listens on the sandbox's loopback, as its credential broker.
     Broker,
+    /// Accept on the descriptors, to which the hooks lead the connections that are inspected. See
+    /// [`InspectionProxy`](crate::InspectionProxy).
+    Inspect,
 }
 
 /// A mount over one path inside a sandbox.

@@ -80,8 +80,8 @@ impl FromStr for Endpoint {
 pub enum Header {
     /// A header's name and value. In the value, `{key}` stands for the key.
     Template(HeaderName, String),
-    /// Basic authentication, with the key as this user's password.
-    Basic(String),
+    /// Basic authentication in this header, with the key as this user's password.
+    Basic(HeaderName, String),
 }
 
 impl Header {
@@ -89,16 +89,23 @@ impl Header {
     pub fn basic(username: &str) -> Result<Self, ParseError> {
         match username.contains(':') {
             true => Err(ParseError::Username),
-            false => Ok(Self::Basic(username.into())),
+            false => Ok(Self::Basic(AUTHORIZATION, username.into())),
         }
     }
 
     /// The header's name.
     pub fn name(&self) -> HeaderName {
-        match self {
-            Self::Template(name, _) => name.clone(),
-            Self::Basic(_) => AUTHORIZATION,
-        }
+        let (Self::Template(name, _) | Self::Basic(name, _)) = self;
+        name.clone()
+    }
+
+    /// The same value under another name.
+    pub fn renamed(self, name: &str) -> Result<Self, ParseError> {
+        let name = name.parse().map_err(|_| ParseError::Header)?;
+        Ok(match self {
+            Self::Template(_, value) => Self::Template(name, value),
+            Self::Basic(_, user) => Self::Basic(name, user),
+        })
     }
 }
 
@@ -106,7 +113,7 @@ impl fmt::Display for Header {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Template(name, value) => write!(f, "{name}: {value}"),
-            Self::Basic(user) => write!(f, "{AUTHORIZATION}: Basic {user}:{{key}}"),
+            Self::Basic(name, user) => write!(f, "{name}: Basic {user}:{{key}}"),
         }
     }
 }

@@ -136,7 +136,7 @@ impl Dialler {
     }
 }
 
-fn set_options(stream: TcpStream) -> Result<TcpStream> {
+pub fn set_options(stream: TcpStream) -> Result<TcpStream> {
     stream.set_nodelay(true)?;
     set_socket_keepalive(&stream, true)?;
     Ok(stream)

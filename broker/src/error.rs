@@ -10,7 +10,7 @@ use std::io;
 pub enum Error {
     /// None of the given certificates can be used as a root.
     #[error(
-        "the credential broker finds no trusted certificates; install ca-certificates, or correct \
+        "the broker finds no trusted certificates; install ca-certificates, or correct \
          SSL_CERT_FILE"
     )]
     NoRoots,

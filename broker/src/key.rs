@@ -35,7 +35,7 @@ impl Key {
         let mut forms = vec![text.as_bytes().to_vec()];
         let mut value = HeaderValue::try_from(match header {
             Header::Template(_, template) => template.replace("{key}", &text),
-            Header::Basic(user) => {
+            Header::Basic(_, user) => {
                 let encoded = STANDARD.encode(format!("{user}:{text}"));
                 forms.push(encoded.trim_end_matches('=').into());
                 format!("Basic {encoded}")
@@ -46,6 +46,13 @@ impl Key {
         Ok(Self { value, forms })
     }
 
+    /// For a header whose value is a scheme, such as `Bearer `, and then the key.
+    pub fn after(&self, scheme: &[u8]) -> Option<HeaderValue> {
+        let mut value = HeaderValue::from_bytes(&[scheme, &self.forms[0]].concat()).ok()?;
+        value.set_sensitive(true);
+        Some(value)
+    }
+
     pub fn is_in(&self, text: &[u8]) -> bool {
         self.forms.iter().any(|form| match form.len() {
             ..MIN_PATTERN_BYTES => text == form || self.value == text,
@@ -54,8 +61,9 @@ impl Key {
     }
 
     /// The byte strings to mask in a response body.
-    pub fn patterns(&self) -> Arc<[Vec<u8>]> {
-        self.forms.iter().filter(|form| form.len() >= MIN_PATTERN_BYTES).cloned().collect()
+    pub fn patterns(keys: &[&Self]) -> Arc<[Vec<u8>]> {
+        let forms = keys.iter().flat_map(|key| &key.forms);
+        forms.filter(|form| form.len() >= MIN_PATTERN_BYTES).cloned().collect()
     }
 }
 
@@ -102,7 +110,7 @@ mod tests {
 
     #[test]
     fn a_key_is_one_line_and_is_known_in_its_encoded_form() {
-        let header = Header::Basic("me".into());
+        let header = Header::basic("me").unwrap();
         let key = Key::new(b"made-up-key\r\n", &header).unwrap();
         assert!(key.is_in(key.value.as_bytes()) && key.is_in(b"a made-up-key."));
         assert!(Key::new(b"made-up\nX: y", &header).is_err() && Key::new(b"\n", &header).is_err());

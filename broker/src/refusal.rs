@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
 use hyper::{
-    Response, StatusCode,
-    body::Bytes,
-    header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER},
+    Request, Response, StatusCode,
+    body::{Bytes, Incoming},
+    header::{CONTENT_TYPE, EXPECT, HeaderValue, RETRY_AFTER},
 };
 use serde_json::json;
+use tokio::time::timeout;
 
+use crate::tasks::Tasks;
+
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const FINAL: &str = "Retrying or another route will not help.";
 
 /// Why a request got no answer from its upstream.
@@ -126,4 +130,15 @@ impl Failure {
 
 fn seconds(wait: Duration) -> u64 {
     wait.as_secs_f64().ceil() as u64
+}
+
+/// Discards a refused request's body. Otherwise a client that is still sending would get a TCP
+/// reset, and never read why it was refused.
+pub fn drain(request: Request<Incoming>, tasks: &Tasks) {
+    if !request.headers().contains_key(EXPECT) {
+        let mut body = request.into_body();
+        tasks.spawn(timeout(DRAIN_TIMEOUT, async move {
+            while let Some(Ok(_)) = body.frame().await {}
+        }));
+    }
 }

@@ -1,17 +1,18 @@
 //! Rewrites a request for its upstream, and the response for the sandbox.
 
+use agentbox_policies::http;
 use anyhow::{Result, ensure};
 use hyper::{
     HeaderMap, Request, Response, StatusCode, Version,
-    body::Incoming,
+    body::{Body, Incoming},
     header::{self, HeaderName, HeaderValue},
 };
 use url::Position;
 
-use crate::{mask::Masked, service::Service};
+use crate::{key::Key, mask::Masked, service::Service, websocket};
 
 /// Where clients put a key, besides the credential's own header.
-const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "x-goog-api-key"];
+pub const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "x-goog-api-key"];
 const HOP_BY_HOP: [&str; 10] = [
     "connection",
     "expect",
@@ -34,6 +35,20 @@ const OVERRIDES: [&str; 7] = [
     "x-original-",
     "x-rewrite-",
 ];
+
+/// What the rules judge of a request. `path` is normal.
+pub fn head_of(request: &Request<Incoming>, path: String, query: String) -> http::Request {
+    // Of several, a server could take any.
+    let mut types = request.headers().get_all(header::CONTENT_TYPE).iter();
+    let only_type = types.next().filter(|_| types.next().is_none());
+    http::Request {
+        method: request.method().to_string(),
+        path,
+        query,
+        content_type: only_type.and_then(|it| it.to_str().ok()).unwrap_or_default().into(),
+        sends_data: !request.body().is_end_stream() || websocket::is_handshake(request),
+    }
+}
 
 pub fn has_stand_in(service: &Service, request: &Request<Incoming>) -> bool {
     let values = key_headers(service).flat_map(|name| request.headers().get_all(name));
@@ -62,46 +77,64 @@ pub fn to_upstream(
 
     let headers = &mut head.headers;
     remove_hop_by_hop(headers);
-    remove_if(headers, |name, _| {
-        // CGI servers treat `_` and `-` in a header's name alike.
-        let dashed = name.as_str().replace('_', "-");
-        OVERRIDES.iter().any(|start| dashed.starts_with(start))
-            || asks_for_part(&dashed)
-            || key_headers(service).any(|it| it == name)
-    });
+    remove_overrides(headers);
+    ask_for_whole_answer(headers);
+    remove_if(headers, |name, _| key_headers(service).any(|it| it == name));
     headers
         .insert(header::HOST, endpoint.url()[Position::BeforeHost..Position::AfterPort].parse()?);
-    // The key could not be found in a compressed answer.
-    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     headers.insert(key_header.name(), service.key.value.clone());
     Ok(Request::from_parts(head, body))
 }
 
-/// Removes the key. The response is built anew, since the reason phrase could quote the key too.
+/// Removes the key, and points a redirect at the broker.
 pub fn to_sandbox(
     service: &Service,
     response: Response<Incoming>,
     target: &str,
     port: u16,
 ) -> Result<Response<Masked>> {
+    let mut response = without_keys(response, &[&service.key])?;
+    let headers = response.headers_mut();
+    remove_hop_by_hop(headers);
+    if let Some(next) =
+        headers.get(header::LOCATION).and_then(|it| relocate(service, it, target, port))
+    {
+        headers.insert(header::LOCATION, next);
+    }
+    Ok(response)
+}
+
+/// The response is built anew, since the reason phrase could quote a key too.
+pub fn without_keys(response: Response<Incoming>, keys: &[&Key]) -> Result<Response<Masked>> {
     let (mut head, body) = response.into_parts();
     ensure!(
         head.status != StatusCode::PARTIAL_CONTENT,
         "it sent part of an answer, in which part of the key could not be recognised"
     );
-    remove_hop_by_hop(&mut head.headers);
     head.headers.remove(header::ACCEPT_RANGES);
     remove_if(&mut head.headers, |name, value| {
         let decoded = Vec::from_iter(percent_encoding::percent_decode(value.as_bytes()));
-        [value.as_bytes(), &decoded, name.as_ref()].iter().any(|text| service.key.is_in(text))
+        let texts = [value.as_bytes(), &decoded, name.as_ref()];
+        keys.iter().any(|key| texts.iter().any(|text| key.is_in(text)))
     });
-    let location = head.headers.get(header::LOCATION);
-    if let Some(location) = location.and_then(|it| relocate(service, it, target, port)) {
-        head.headers.insert(header::LOCATION, location);
-    }
-    let mut response = Response::new(Masked::new(body, service.key.patterns()));
+    let mut response = Response::new(Masked::new(body, Key::patterns(keys)));
     (*response.status_mut(), *response.headers_mut()) = (head.status, head.headers);
     Ok(response)
+}
+
+pub fn remove_overrides(headers: &mut HeaderMap) {
+    remove_if(headers, |name, _| OVERRIDES.iter().any(|start| dashed(name).starts_with(start)));
+}
+
+/// A key could not be found in a part of an answer, or in a compressed one.
+pub fn ask_for_whole_answer(headers: &mut HeaderMap) {
+    remove_if(headers, |name, _| asks_for_part(&dashed(name)));
+    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+}
+
+/// CGI servers treat `_` and `-` in a header's name alike.
+pub fn dashed(name: &HeaderName) -> String {
+    name.as_str().replace('_', "-")
 }
 
 /// Rewrites a redirect, which the client follows itself. One within the upstream is pointed at the
@@ -131,7 +164,7 @@ fn asks_for_part(header: &str) -> bool {
     header.rsplit('-').next() == Some("range") && !header.ends_with("content-range")
 }
 
-fn remove_hop_by_hop(headers: &mut HeaderMap) {
+pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
     let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
     let listed =
         listed.flat_map(|list| list.split(',')).map(|name| name.trim().to_ascii_lowercase());
@@ -144,7 +177,7 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     });
 }
 
-fn remove_if(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName, &HeaderValue) -> bool) {
+pub fn remove_if(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName, &HeaderValue) -> bool) {
     let unwanted = headers.iter().filter(|(name, value)| is_unwanted(name, value));
     for name in Vec::from_iter(unwanted.map(|(name, _)| name.clone())) {
         headers.remove(name);

@@ -9,14 +9,16 @@ use std::{
 };
 
 use agentbox_api::{BrokerRefusal, DaemonProxy, SandboxId};
-use agentbox_policies::http::normalise_path;
+use agentbox_policies::{
+    Host, RequestPolicy, RequestRefusal,
+    http::{self, normalise_path},
+};
 use anyhow::anyhow;
 use futures_util::{FutureExt, future::BoxFuture};
-use http_body_util::{BodyExt, Either, Full};
+use http_body_util::{Either, Full};
 use hyper::{
     Request, Response, StatusCode,
     body::{Bytes, Incoming},
-    header::EXPECT,
     server::conn::http1,
     service::service_fn,
     upgrade,
@@ -26,7 +28,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
     task::JoinSet,
-    time::{sleep, timeout},
+    time::sleep,
 };
 use tokio_util::sync::DropGuard;
 
@@ -34,13 +36,15 @@ use crate::{
     broker::Broker,
     credential::Credential,
     daemon::DaemonClient,
+    key::Key,
     mask::Masked,
     pool::Pool,
     rate::RateLimiter,
-    refusal::{Failure, Forbidden},
+    refusal::{Failure, Forbidden, drain},
     rewrite,
     service::Service,
     tasks::Tasks,
+    validity::Validity,
     websocket,
 };
 
@@ -50,7 +54,6 @@ const MAX_BUFFER_BYTES: usize = 128 << 10;
 const MAX_QUOTED_CHARS: usize = 200;
 /// Longer than clients keep an idle connection, so that they are the ones to close it.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Serves one sandbox's requests. Dropping it closes its connections and ends all its tasks.
@@ -70,6 +73,7 @@ struct State {
 struct Route {
     service: Arc<Service>,
     rate: Mutex<RateLimiter>,
+    rules: tokio::sync::Mutex<Option<(RequestPolicy, Validity)>>,
     pool: Arc<Pool>,
 }
 
@@ -95,6 +99,7 @@ impl Server {
         let routes = Vec::from_iter(broker.services.iter().map(|service| Route {
             service: service.clone(),
             rate: Mutex::new(RateLimiter::new(service.credential.requests_per_minute)),
+            rules: Default::default(),
             pool: Arc::new(Pool::new(service.clone(), tasks.clone())),
         }));
         let daemon = Arc::new(DaemonClient::new(daemon, sandbox, tasks.clone()));
@@ -153,8 +158,12 @@ impl Handler {
         let whole = uri.path().strip_prefix('/').unwrap_or_default();
         let (name, path) = whole.split_at(whole.find('/').unwrap_or(whole.len()));
         let route = self.state.routes.iter().find(|it| it.service.credential.name == name);
-        let admitted =
-            route.ok_or(Failure::Unknown).and_then(|it| Ok((it, it.admit(&request, path)?)));
+        let admitted = match route {
+            Some(route) => {
+                route.admit(&request, path, &self.state.daemon).await.map(|it| (route, it))
+            }
+            None => Err(Failure::Unknown),
+        };
         let failure = match admitted {
             Ok((route, target)) => match self.forward(route, request, &target, upgraded).await {
                 Ok(response) => return response.map(Either::Left),
@@ -208,8 +217,11 @@ impl Handler {
         let sandbox = sandbox.filter(|_| websocket::is_named_in(response.headers()));
         let sandbox =
             sandbox.ok_or_else(|| anyhow!("it switched to a protocol that was not asked for"))?;
-        let relay =
-            websocket::relay(sandbox, upgrade::on(&mut response), route.service.key.patterns());
+        let relay = websocket::relay(
+            sandbox,
+            upgrade::on(&mut response),
+            Key::patterns(&[&route.service.key]),
+        );
         let mut response = rewrite::to_sandbox(&route.service, response, target, self.port)?;
         websocket::set_headers(response.headers_mut());
 
@@ -227,7 +239,12 @@ impl Handler {
 
 impl Route {
     /// Checks a request, and returns the path and query to ask the upstream for.
-    fn admit(&self, request: &Request<Incoming>, path: &str) -> Result<String, Failure> {
+    async fn admit(
+        &self,
+        request: &Request<Incoming>,
+        path: &str,
+        daemon: &DaemonClient,
+    ) -> Result<String, Failure> {
         if !rewrite::has_stand_in(&self.service, request) {
             return Err(Failure::StandIn);
         }
@@ -241,18 +258,39 @@ impl Route {
             return Err(Failure::WebSocket);
         }
         limits.check(request.method().as_str(), &path, &query).map_err(Failure::Limit)?;
+        let head = rewrite::head_of(request, path.clone(), query.clone());
+        self.check_rules(&head, daemon).await?;
         self.rate.lock().unwrap().admit(Instant::now()).map_err(Failure::Rate)?;
         Ok(if query.is_empty() { path } else { format!("{path}?{query}") })
     }
-}
 
-/// Discards a refused request's body. Otherwise a client that is still sending would get a TCP
-/// reset, and never read why it was refused.
-fn drain(request: Request<Incoming>, tasks: &Tasks) {
-    if !request.headers().contains_key(EXPECT) {
-        let mut body = request.into_body();
-        tasks.spawn(timeout(DRAIN_TIMEOUT, async move {
-            while let Some(Ok(_)) = body.frame().await {}
-        }));
+    /// Holds a request to the deny rules and the ceiling, with the last ones while the daemon is down.
+    async fn check_rules(
+        &self,
+        head: &http::Request,
+        daemon: &DaemonClient,
+    ) -> Result<(), Failure> {
+        let upstream = &self.service.credential.upstream;
+        // Only names have request rules.
+        if !matches!(upstream.destination().host, Host::Name(_)) {
+            return Ok(());
+        }
+        let mut known = self.rules.lock().await;
+        if !known.as_ref().is_some_and(|(_, validity)| validity.is_current()) {
+            match daemon.request_rules(upstream.destination()).await {
+                Ok(rules) => *known = Some(rules),
+                Err(_) if known.as_ref().is_some_and(|(_, it)| !it.has_lapsed()) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let path = normalise_path(&format!("{}{}", upstream.url().path(), head.path));
+        let head = http::Request { path: path.map_err(Failure::Path)?, ..head.clone() };
+        match known.as_ref().map(|(rules, _)| rules.judge_bounds(&head)) {
+            Some(Ok(())) => Ok(()),
+            Some(Err(RequestRefusal::DenyRule(rule))) => {
+                Err(Failure::Forbidden(Forbidden::ByRule(rule.to_string())))
+            }
+            _ => Err(Failure::Forbidden(Forbidden::ByAdministrator)),
+        }
     }
 }

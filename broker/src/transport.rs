@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use rustls::{ClientConfig, RootCertStore, pki_types::CertificateDer};
+use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider, pki_types::CertificateDer};
 use tokio_rustls::TlsConnector;
 
 use crate::{credential::Endpoint, error::Error};
@@ -23,12 +23,7 @@ impl Transport {
         if store.is_empty() {
             return Err(Error::NoRoots);
         }
-        #[expect(
-            deprecated,
-            reason = "ring needs no cmake; it lacks only post-quantum key exchange"
-        )]
-        let provider = rustls::crypto::ring::default_provider();
-        let config = ClientConfig::builder_with_provider(Arc::new(provider))
+        let config = ClientConfig::builder_with_provider(cryptography())
             .with_safe_default_protocol_versions()
             .map_err(Error::Tls)?
             .with_root_certificates(store)
@@ -45,4 +40,9 @@ impl Transport {
             proxy => Ok(proxy),
         }
     }
+}
+
+#[expect(deprecated, reason = "ring needs no cmake; it lacks only post-quantum key exchange")]
+pub(crate) fn cryptography() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -48,6 +48,11 @@ pub fn set_headers(headers: &mut HeaderMap) {
 /// Runs until either side has hung up. The sandbox's bytes are passed on unparsed.
 pub async fn relay(sandbox: OnUpgrade, upstream: OnUpgrade, patterns: Arc<[Vec<u8>]>) {
     let Ok((sandbox, upstream)) = tokio::try_join!(sandbox, upstream) else { return };
+    if patterns.is_empty() {
+        let _ =
+            io::copy_bidirectional(&mut TokioIo::new(sandbox), &mut TokioIo::new(upstream)).await;
+        return;
+    }
     let (mut from_sandbox, to_sandbox) = io::split(TokioIo::new(sandbox));
     let (from_upstream, mut to_upstream) = io::split(TokioIo::new(upstream));
     let outbound = async {

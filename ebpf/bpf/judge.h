@@ -50,7 +50,7 @@ __noinline __u32 find_grant(__u64 sandbox, __u32 kind, const struct endpoint *to
 	__builtin_memcpy(prefix.key.sandbox, &sandbox, sizeof(sandbox));
 	prefix.key.kind = kind;
 	prefix.key.protocol = to->protocol;
-	if (kind != GRANT_HOST) {
+	if (kind != GRANT_HOST && kind != GRANT_INSPECTED_PORTS) {
 		prefix.key.ipv4 = is_ipv4(&to->address);
 		prefix.key.address = to->address;
 	}

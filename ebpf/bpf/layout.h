@@ -9,9 +9,10 @@
 #define MAX_PEERS 8
 #define MAX_NAME 232
 #define MAX_FLOW_KEYS 4096
+#define MAX_CA_KEY 248
 
-enum { SANDBOX_AUDIT = 1, SANDBOX_HOST_NETWORK = 2 };
-enum { GRANT_LISTED, GRANT_LEARNED, GRANT_HOST, GRANT_UNCHECKED };
+enum { SANDBOX_AUDIT = 1, SANDBOX_HOST_NETWORK = 2, SANDBOX_INSPECTS = 4 };
+enum { GRANT_LISTED, GRANT_LEARNED, GRANT_HOST, GRANT_UNCHECKED, GRANT_INSPECTED, GRANT_INSPECTED_PORTS };
 enum {
 	STAMP_RESOLVER = 1 << 0,
 	/* The hooks alone use the rest. A denied connect that waits, and whose first SYN has been dropped: */
@@ -27,6 +28,8 @@ enum {
 	STAMP_BLOCKED = 1 << 7,
 	/* Its connection is in `flows`. */
 	STAMP_COUNTED = 1 << 8,
+	/* Its connection leads to the broker, and not to `asked`. */
+	STAMP_DIVERTED = 1 << 9,
 };
 enum { EVENT_CONNECT, EVENT_PACKET, EVENT_SOCKET, EVENT_SHAPE, EVENT_PARKED, EVENT_NAME };
 
@@ -102,6 +105,18 @@ struct sender_key {
 struct sender {
 	__u64 time;
 	struct process process;
+};
+
+struct inspector {
+	__u16 ports[2];
+	__u32 ca_key_length;
+	__u8 ca_key[MAX_CA_KEY];
+};
+
+struct diversion {
+	struct sender sender;
+	struct endpoint server;
+	__u32 is_claimed;
 };
 
 struct budget {

@@ -5,7 +5,8 @@
 #pragma once
 
 #include "judge.h"
-#include "reader.h"
+#include "read_http.h"
+#include "read_tls.h"
 
 #define HTTP_PORT 80
 #define HTTPS_PORT 443
@@ -70,9 +71,9 @@ static __always_inline bool start_reading(void *sk, struct stamp *stamp, const s
 	return true;
 }
 
-static __always_inline __u32 judge_name(const struct reader *r, const struct endpoint *to)
+static __always_inline __u32 judge_name(const struct reader *r, __u16 port)
 {
-	return find_span(bpf_map_lookup_elem(&names, &r->prefix), to->port, OPEN_FLOW);
+	return find_span(bpf_map_lookup_elem(&names, &r->prefix), port, OPEN_FLOW);
 }
 
 /* The verdict on an open connection, after a change of policy or a deadline. */
@@ -86,7 +87,7 @@ static __always_inline __u32 judge_open(struct bpf_sock *sk, const struct stamp 
 		return deadline;
 	r = bpf_sk_storage_get(&readers, sk, NULL, 0);
 	if (r && r->has_name)
-		return judge_name(r, to);
+		return judge_name(r, to->port);
 	return find_grant(stamp->sandbox, GRANT_LEARNED, to, OPEN_FLOW);
 }
 
@@ -108,12 +109,24 @@ static __always_inline bool can_change(struct __sk_buff *context, struct reader 
 	return BPF_CORE_READ(shared, flags) & SKBFL_SHARED_FRAG;
 }
 
+/*
+ * Takes the next byte, or passes over as many of the `available` as do not
+ * matter, and says how many. Not static, so that the verifier checks it once.
+ */
+__noinline __u32 read_next(struct reader *r, __u32 byte, __u32 available)
+{
+	if (!r)
+		return 1;
+	return r->part >= METHOD ? read_http(r, byte, available) : read_tls(r, byte, available);
+}
+
 struct reading {
 	struct __sk_buff *skb;
 	struct reader *reader;
 	__u32 length;
 	/* The offset in the packet of the byte with sequence number 0, in wrapping arithmetic. */
 	__u32 origin;
+	__u32 port;
 };
 
 /* The position is kept in the map, where the verifier does not follow it from round to round. */
@@ -128,7 +141,11 @@ static long read_step(__u32 round __attribute__((unused)), struct reading *readi
 	if (bpf_skb_load_bytes(reading->skb, offset, &byte, sizeof(byte)))
 		return 1;
 	r->next += read_next(r, byte, reading->length - offset);
-	return 0;
+	if (!r->is_name_new)
+		return 0;
+	/* One segment can hold several requests. */
+	r->is_name_new = false;
+	return judge_name(r, reading->port) == DENIED;
 }
 
 /* A TCP segment: where its data begins in the packet, and that byte's sequence number. */
@@ -140,6 +157,15 @@ struct segment {
 	bool opaque;
 };
 
+/* Whether a segment has bytes that are neither read already nor part of a request's body. */
+static __always_inline bool needs_reading(const struct reader *r, const struct segment *segment,
+					  __u32 length)
+{
+	__s32 unread = segment->sequence + (length - segment->offset) - r->next;
+
+	return segment->offset < length && unread > 0 && !(is_in_body(r) && (__u32)unread <= r->body_left);
+}
+
 enum name_verdict { NAME_PASSES, NAME_EARLY, NAME_DENIED };
 
 /* Reads what is new in a segment. What is sent again was read the first time. */
@@ -147,8 +173,8 @@ static __always_inline enum name_verdict read_segment(struct __sk_buff *skb, str
 						      struct stamp *stamp,
 						      const struct segment *segment)
 {
-	struct reading reading = { skb, r, skb->len, segment->offset - segment->sequence };
 	struct peer *peer = &stamp->peers[0];
+	struct reading reading = { skb, r, skb->len, segment->offset - segment->sequence, peer->to.port };
 
 	if (segment->syn && !(stamp->flags & STAMP_SEQUENCED)) {
 		stamp->flags |= STAMP_SEQUENCED;
@@ -160,17 +186,17 @@ static __always_inline enum name_verdict read_segment(struct __sk_buff *skb, str
 		return NAME_PASSES;
 	else if ((__s32)(segment->sequence - r->next) > 0)
 		return NAME_EARLY;
-	else if (segment->opaque || can_change(skb, r))
+	else if (segment->opaque || (needs_reading(r, segment, reading.length) && can_change(skb, r)))
 		r->part = UNREADABLE;
 	else
 		bpf_loop(reading.length, read_step, &reading, 0);
 
+	/* At once, since some proxies route by the name before the rest has come. */
+	if (r->has_name && (peer->deadline = judge_name(r, reading.port)) == DENIED)
+		return NAME_DENIED;
 	if (r->part < FINISHED && reading.origin + r->next < reading.length)
 		r->part = UNREADABLE;
 	if (r->part == UNREADABLE)
-		return NAME_DENIED;
-	/* At once, since some proxies route by the name before the rest has come. */
-	if (r->has_name && (peer->deadline = judge_name(r, &peer->to)) == DENIED)
 		return NAME_DENIED;
 	if (r->part >= FINISHED)
 		stamp->flags &= ~STAMP_READING;

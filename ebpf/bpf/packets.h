@@ -10,6 +10,7 @@
 #include <linux/tcp.h>
 
 #include "datagrams.h"
+#include "inspect.h"
 
 #define DROP 0
 #define PASS 1
@@ -106,6 +107,34 @@ static __always_inline bool is_reset(struct __sk_buff *skb, const struct packet 
 	return !packet->wrapped && !bpf_skb_load_bytes(skb, packet->transport, &tcp, sizeof(tcp)) && tcp.rst;
 }
 
+static __always_inline bool parse_segment(struct __sk_buff *skb, const struct packet *packet,
+					  struct segment *segment)
+{
+	struct tcphdr tcp;
+
+	if (bpf_skb_load_bytes(skb, packet->transport, &tcp, sizeof(tcp)))
+		return false;
+	/* With Fast Open the SYN has data too. An urgent byte is not part of the server's stream. */
+	*segment = (struct segment){
+		.offset = packet->transport + tcp.doff * 4,
+		.sequence = bpf_ntohl(tcp.seq) + tcp.syn,
+		.syn = tcp.syn && !packet->wrapped,
+		.opaque = tcp.urg || packet->wrapped,
+	};
+	return true;
+}
+
+/* Whether a packet of a connection that is still being read can hold no new name. */
+static __always_inline bool has_no_name(struct __sk_buff *skb, struct bpf_sock *sk,
+					const struct packet *packet)
+{
+	struct reader *r = bpf_sk_storage_get(&readers, sk, NULL, 0);
+	struct segment segment;
+
+	return r && parse_segment(skb, packet, &segment) && !segment.opaque &&
+	       !needs_reading(r, &segment, skb->len);
+}
+
 /* For a connection that is allowed, unless its server name says otherwise. */
 static __always_inline int check_name(struct __sk_buff *skb, struct bpf_sock *sk, struct stamp *stamp,
 				      const struct packet *packet)
@@ -114,17 +143,9 @@ static __always_inline int check_name(struct __sk_buff *skb, struct bpf_sock *sk
 	struct name_event *event;
 	enum name_verdict verdict;
 	struct segment segment;
-	struct tcphdr tcp;
 
-	if (!r || bpf_skb_load_bytes(skb, packet->transport, &tcp, sizeof(tcp)))
+	if (!r || !parse_segment(skb, packet, &segment))
 		return DROP;
-	/* With Fast Open the SYN has data too. An urgent byte is not part of the server's stream. */
-	segment = (struct segment){
-		.offset = packet->transport + tcp.doff * 4,
-		.sequence = bpf_ntohl(tcp.seq) + tcp.syn,
-		.syn = tcp.syn && !packet->wrapped,
-		.opaque = tcp.urg || packet->wrapped,
-	};
 	verdict = read_segment(skb, r, stamp, &segment);
 	if (verdict == NAME_PASSES && r->has_name)
 		count_connection(stamp, r);
@@ -162,6 +183,8 @@ static __always_inline int send_tcp(struct __sk_buff *skb, struct bpf_sock *sk,
 
 		if (listener == OUR_RESOLVER)
 			publish_sender(&askers, stamp, &packet->from);
+		if (listener == OURS && stamp->flags & STAMP_DIVERTED)
+			publish_diversion(stamp, &packet->from);
 		if (is_loopback(&to.address)) {
 			if (is_ours(listener) || listener == NOBODY)
 				return PASS;
@@ -266,7 +289,8 @@ int egress(struct __sk_buff *skb)
 	/* The kernel still sends what a finished process left in its sockets, and closes them. */
 	if (!sandbox)
 		return packet.plain && sk->protocol == IPPROTO_TCP && sk->state != BPF_TCP_SYN_SENT &&
-		       (!(stamp->flags & STAMP_READING) || is_reset(skb, &packet)) &&
+		       (!(stamp->flags & STAMP_READING) || is_reset(skb, &packet) ||
+			(!(stamp->flags & STAMP_BLOCKED) && has_no_name(skb, sk, &packet))) &&
 		       (skb->ifindex == LOOPBACK_IFINDEX || in_force(stamp->peers[0].deadline));
 	if (!packet.plain) {
 		report(stamp, EVENT_SHAPE, &packet.to, true);

@@ -4,6 +4,7 @@
 #include <linux/in6.h>
 
 #include "datagrams.h"
+#include "inspect.h"
 
 #define DNS_PORT 53
 
@@ -164,6 +165,34 @@ int bound_hold(struct bpf_sock_ops *ops)
 	return 1;
 }
 
+static __always_inline int divert(struct bpf_sock_addr *ctx, bool v6, struct stamp *stamp,
+				  const struct sandbox *sandbox, const struct endpoint *to)
+{
+	struct endpoint anywhere = {}, broker = broker_for(stamp, to);
+	__u32 deadline;
+
+	if (audits(sandbox))
+		report(stamp, EVENT_CONNECT, to, false);
+	if (broker.port && find_listener(ctx, stamp, &anywhere, &broker) == OURS) {
+		stamp->asked = *to;
+		stamp->flags = STAMP_DIVERTED;
+		set_endpoint(ctx, v6, &broker);
+		return 1;
+	}
+	/* Without a broker, a name that needs none can still be reached at this address. */
+	deadline = find_grant(stamp->sandbox, GRANT_LEARNED, to, NEW_FLOW);
+	if (deadline == DENIED || !start_reading(ctx->sk, stamp, to))
+		return fail(ECONNREFUSED);
+	remember(&stamp->peers[0], sandbox, to, deadline);
+	return 1;
+}
+
+static __always_inline bool is_diverted_to(const struct stamp *stamp, const struct endpoint *to)
+{
+	return stamp->flags & STAMP_DIVERTED && is_localhost(&to->address) &&
+	       to->port == broker_for(stamp, to).port;
+}
+
 static __always_inline int connect_tcp(struct bpf_sock_addr *ctx, bool v6, struct stamp *stamp,
 				       const struct sandbox *sandbox, const struct endpoint *to)
 {
@@ -171,11 +200,15 @@ static __always_inline int connect_tcp(struct bpf_sock_addr *ctx, bool v6, struc
 	enum listener listener = THE_HOSTS;
 	__u32 deadline;
 
-	/* During an upgrade the old and the new hook both run, and the first may have held it. */
+	/* During an upgrade the old and the new hook both run, and the first may have moved it. */
 	if (stamp->flags == STAMP_HELD && !to->port && is_localhost(&to->address))
+		return 1;
+	if (is_diverted_to(stamp, to))
 		return 1;
 	stamp->flags = 0;
 	stamp->peers[0] = (struct peer){};
+	if (needs_broker(stamp, sandbox, to))
+		return divert(ctx, v6, stamp, sandbox, to);
 	if (is_loopback(&to->address))
 		listener = find_listener(ctx, stamp, &anywhere, to);
 	if (is_ours(listener))
@@ -267,7 +300,8 @@ static __always_inline int unsteer(struct bpf_sock_addr *ctx, bool v6)
 	if (!stamp || !stamp->asked.port)
 		return 1;
 	sandbox = bpf_map_lookup_elem(&sandboxes, &stamp->sandbox);
-	if (sandbox && from.port == resolver_port(sandbox, is_ipv4(&from.address), from.protocol))
+	if (stamp->flags & STAMP_DIVERTED ||
+	    (sandbox && from.port == resolver_port(sandbox, is_ipv4(&from.address), from.protocol)))
 		set_endpoint(ctx, v6, &stamp->asked);
 	return 1;
 }

@@ -53,11 +53,15 @@ shared! {
     const MAX_NAME: usize = 232;
     /// How many keys a sandbox may have in `flows`. The second half of them have less detail.
     const MAX_FLOW_KEYS: u32 = 4096;
+    /// The room for the key of a sandbox's CA.
+    const MAX_CA_KEY: usize = 248;
 
     /// [`Sandbox::flags`]: report the flows that pass too, for the daemon to judge.
     const SANDBOX_AUDIT: u32 = 1;
     /// [`Sandbox::flags`]: it is in the host's network namespace.
     const SANDBOX_HOST_NETWORK: u32 = 2;
+    /// [`Sandbox::flags`]: some of its connections go to its broker.
+    const SANDBOX_INSPECTS: u32 = 4;
 
     /// [`GrantKey::kind`]: an address rule.
     const GRANT_LISTED: u8 = 0;
@@ -67,6 +71,10 @@ shared! {
     const GRANT_HOST: u8 = 2;
     /// [`GrantKey::kind`]: the ports of a learned address on which no server name is checked.
     const GRANT_UNCHECKED: u8 = 3;
+    /// [`GrantKey::kind`]: the ports of an inspected name's address, which lead to the broker.
+    const GRANT_INSPECTED: u8 = 4;
+    /// [`GrantKey::kind`]: the ports on which any name is inspected. It opens nothing.
+    const GRANT_INSPECTED_PORTS: u8 = 5;
 
     /// [`Stamp::flags`]: one of the daemon's DNS sockets.
     const STAMP_RESOLVER: u32 = 1;
@@ -126,7 +134,7 @@ shared! {
         protocol: u8,
         /// 1 for IPv4, so that no IPv6 prefix covers the mapped range.
         ipv4: u16,
-        /// As in [`Endpoint`]; zero for [`GRANT_HOST`].
+        /// As in [`Endpoint`]; zero for [`GRANT_HOST`] and [`GRANT_INSPECTED_PORTS`].
         address: [u8; 16],
     }
 
@@ -178,7 +186,7 @@ shared! {
         flags: u32,
         /// The slot of `peers` to use next.
         next_peer: u32,
-        /// The DNS server that it believes it asked.
+        /// The server that it believes it uses, if the hooks have led it elsewhere.
         asked: Endpoint,
         /// Keeps the size a multiple of eight.
         padding: u32,
@@ -203,6 +211,26 @@ shared! {
         time: u64,
         /// Who it was.
         process: Process,
+    }
+
+    /// The value of `inspectors`, whose key is the cgroup id.
+    struct Inspector as inspector {
+        /// The broker's, on `127.0.0.1` and on `::1`; 0 where there is none.
+        ports: [u16; 2],
+        /// How much of `ca_key` is used.
+        ca_key_length: u32,
+        /// In PKCS #8. No hook reads it: here it outlives the daemon without being in a file.
+        ca_key: [u8; MAX_CA_KEY],
+    }
+
+    /// The value of `diversions`, whose key has the source of a connection to the broker.
+    struct Diversion as diversion {
+        /// Who made it.
+        sender: Sender,
+        /// Where it was meant to go.
+        server: Endpoint,
+        /// 1 once the broker has taken it.
+        is_claimed: u32,
     }
 
     /// The value of `budgets`: a sandbox's share of the ring buffer, which only the kernel writes.

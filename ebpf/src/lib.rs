@@ -54,4 +54,4 @@ macro_rules! map_types {
 }
 
 map_types!(Sandbox, GrantKey, NameKey, Grant, Stamp, SenderKey, Sender, Budget);
-map_types!(FlowKey, Flow, FlowTotals);
+map_types!(FlowKey, Flow, FlowTotals, Inspector, Diversion);

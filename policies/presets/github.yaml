@@ -1,4 +1,4 @@
-# GitHub over HTTPS and SSH, with raw files and release assets
+# GitHub over HTTPS and SSH, with raw files, release assets and LFS downloads
 network:
   allow:
     - github.com
@@ -9,3 +9,4 @@ network:
     - objects.githubusercontent.com
     - gist.githubusercontent.com
     - release-assets.githubusercontent.com
+    - github-cloud.githubusercontent.com

@@ -27,8 +27,9 @@ impl Rule {
     /// Like [`channels`](Self::channels), for a host that stores anyone's files. Unlike those, it
     /// is worth knowing of a preset's rules too.
     pub fn upload_channel(&self) -> Option<&'static str> {
-        matches!(self.target(), Target::Name(name) if STORAGE_HOSTS.contains(&name.as_str()))
-            .then_some(STORAGE)
+        let is_storage =
+            matches!(self.target(), Target::Name(name) if STORAGE_HOSTS.contains(&name.as_str()));
+        (is_storage && self.requests().is_none()).then_some(STORAGE)
     }
 
     /// The ways out that allowing this opens, each as the rest of a sentence that begins with the

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
+
 use crate::{
-    Mode, Network, Preset, schema, services,
+    Mode, Network, Preset, Rule, agent_sandbox,
+    http::RequestFilter,
+    schema,
     yaml::{self, Document, FileError},
 };
 
@@ -13,13 +17,26 @@ impl Network {
     /// The text may be hostile: time and memory are bounded.
     pub fn from_yaml(text: &str, origin: &str) -> Result<Self, FileError> {
         Document::read(text, origin, |root| {
-            services::read(root).unwrap_or_else(|| schema::read(root))
+            agent_sandbox::read(root).map_or_else(|| schema::read(root), |(network, _)| network)
         })
     }
 
     /// Writes a whole policy file.
     pub fn to_yaml(&self) -> String {
-        yaml::network_file(self)
+        #[derive(Serialize)]
+        struct Section<'a> {
+            presets: &'a [String],
+            allow: Vec<Item<'a>>,
+            deny: Vec<Item<'a>>,
+            mode: Mode,
+        }
+        let Self { presets, allow, deny, mode } = self;
+        yaml::network_file(&Section {
+            presets,
+            allow: items(allow),
+            deny: items(deny),
+            mode: *mode,
+        })
     }
 }
 
@@ -46,6 +63,26 @@ impl Preset {
 
     /// Writes its rules as a preset file.
     pub fn rules_as_yaml(&self) -> String {
-        yaml::network_file(&BTreeMap::from([("allow", &self.allow)]))
+        yaml::network_file(&BTreeMap::from([("allow", items(&self.allow))]))
     }
+}
+
+/// A rule as it stands in a file.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Item<'a> {
+    Text(&'a Rule),
+    Mapping {
+        host: Rule,
+        #[serde(flatten)]
+        filter: &'a RequestFilter,
+    },
+}
+
+fn items(rules: &[Rule]) -> Vec<Item<'_>> {
+    let item = |rule| match Rule::requests(rule) {
+        Some(filter) => Item::Mapping { host: rule.plain(), filter },
+        None => Item::Text(rule),
+    };
+    rules.iter().map(item).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Document, FileError, Network, list, sandbox_runtime, services};
+use crate::{Document, FileError, Network, Secret, agent_sandbox, list, sandbox_runtime};
 
 /// How a policy file is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ impl Format {
         }
         match Document::parse(text, "") {
             Ok(file) if sandbox_runtime::section(file.root()).is_some() => Self::SandboxRuntime,
-            Ok(file) if services::is_used_by(file.root()) => Self::AgentSandbox,
+            Ok(file) if agent_sandbox::is_used_by(file.root()) => Self::AgentSandbox,
             _ => Self::Agentbox,
         }
     }
@@ -56,5 +56,15 @@ impl Network {
                 Ok((Self::from_yaml(text, origin)?, Vec::new()))
             }
         }
+    }
+}
+
+impl Secret {
+    /// The secrets that a policy file names. Only [`Format::AgentSandbox`] can name any.
+    pub fn import(text: &str, origin: &str) -> Result<Vec<Self>, FileError> {
+        if Format::of(text) != Format::AgentSandbox {
+            return Ok(Vec::new());
+        }
+        Document::read(text, origin, |root| agent_sandbox::read(root).unwrap_or_default().1)
     }
 }

@@ -17,6 +17,7 @@
 //! ```
 
 mod address;
+mod agent_sandbox;
 mod channel;
 mod destination;
 mod file;
@@ -24,9 +25,11 @@ pub mod http;
 mod import;
 mod list;
 mod live;
+mod mapping;
 mod moment;
 mod name;
 mod named;
+mod narrow;
 mod network;
 mod overlap;
 mod policy;
@@ -35,10 +38,10 @@ mod ports;
 mod presets;
 mod public;
 mod refusal;
+mod requests;
 mod rule;
 mod sandbox_runtime;
 mod schema;
-mod services;
 mod suffix;
 mod syntax;
 mod target;
@@ -46,6 +49,7 @@ mod wording;
 pub mod yaml;
 
 pub use address::{is_local_address, is_private_address};
+pub use agent_sandbox::Secret;
 pub use destination::{Destination, Host};
 pub use import::Format;
 pub use live::{ChangeError, Rules, TimedChange};
@@ -59,6 +63,7 @@ pub use ports::{Ports, Span};
 pub use presets::{Preset, Presets, UnknownPreset};
 pub use public::PublicAccess;
 pub use refusal::{Reason, Refusal, UnknownReason};
+pub use requests::{RequestPolicy, RequestRefusal, allows};
 pub use rule::Rule;
 pub use schema::FILE_KEYS;
 pub use syntax::RuleError;

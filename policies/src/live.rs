@@ -23,6 +23,9 @@ pub struct Rules {
     /// Survives edits, since a policy file cannot express it.
     #[serde(default)]
     pub public: PublicAccess,
+    /// The hosts that are inspected whatever allows them. These survive edits too.
+    #[serde(default)]
+    pub inspect: Vec<Rule>,
 }
 
 /// An `allow` or a `revoke` that ends by itself.
@@ -85,6 +88,7 @@ impl Rules {
     pub fn check(&self) -> Result<(), String> {
         let timed = self.timed.iter().map(|change| &change.rule);
         let rules = self.network.allow.iter().chain(&self.network.deny).chain(timed);
+        let rules = rules.chain(&self.inspect);
         if rules.clone().count() > MAX_RULES {
             return Err(format!(
                 "a policy can have at most {MAX_RULES} rules: use wildcards or ranges"
@@ -106,9 +110,28 @@ impl Rules {
     /// [`Self::take_due`], so nothing reopens while the daemon is down.
     pub fn compile(&self, forbidden: &[Rule]) -> Policy {
         let allow = self.allowed().map(|(rule, until)| (rule.clone(), until));
-        self.bind(
-            Policy::new(allow, forbidden.iter().cloned(), self.network.mode).with(&self.public),
-        )
+        let policy = Policy::new(allow, forbidden.iter().cloned(), self.network.mode);
+        self.bind(policy.with(&self.public).inspecting(self.inspect.iter().cloned()))
+    }
+
+    /// The hosts and ports that may have to be inspected, as plain rules. `bounds` are the
+    /// administrator's allow and deny rules.
+    pub fn inspected<'a>(&'a self, bounds: impl Iterator<Item = &'a Rule>) -> Vec<Rule> {
+        let allowed = Vec::from_iter(self.allowed().map(|(rule, _)| rule));
+        let is_reached = |rule: &&Rule| {
+            self.needs_no_rule() || allowed.iter().any(|it| rule.plain().narrows(&it.plain()))
+        };
+        let for_requests = |rule: &&Rule| rule.requests().is_some();
+        let limits = self.denials().map(|it| it.rule).chain(bounds).filter(for_requests);
+        let own = allowed.iter().copied().filter(for_requests).chain(&self.inspect);
+        let mut hosts = Vec::from_iter(own.chain(limits.filter(is_reached)).map(Rule::plain));
+        hosts.sort_by_cached_key(Rule::to_string);
+        hosts.dedup();
+        hosts
+    }
+
+    fn needs_no_rule(&self) -> bool {
+        self.network.mode == Mode::Audit || self.public.everything_but.is_some()
     }
 
     /// Adds the deny rules to another policy.
@@ -141,10 +164,8 @@ impl Rules {
 
     /// Takes back what a rule allows, until `until`. True if that took a deny rule.
     pub fn revoke(&mut self, rule: &Rule, until: Moment) -> Result<bool, ChangeError> {
-        let needs_no_rule =
-            self.network.mode == Mode::Audit || self.public.everything_but.is_some();
         let is_open = |rules: &Self| {
-            needs_no_rule || rules.allowed().any(|(allowed, _)| rule.narrows(allowed))
+            rules.needs_no_rule() || rules.allowed().any(|(allowed, _)| rule.narrows(allowed))
         };
         let was_open = is_open(self);
         // An address may have been opened by a name.

@@ -1,6 +1,6 @@
 //! Whether one rule overlaps another.
 
-use crate::{Rule, Target};
+use crate::{DomainName, Rule, Target};
 
 impl Target {
     fn includes(&self, other: &Self) -> bool {
@@ -15,11 +15,17 @@ impl Target {
 }
 
 impl Rule {
+    /// Whether, as an allow rule, it is about this TCP port of a name.
+    pub fn has_site(&self, name: &DomainName, port: u16) -> bool {
+        self.target().includes(&Target::Name(name.clone())) && self.has_tcp_port(port)
+    }
+
     /// Whether this rule, as a deny rule, would take away some of what `allow` opens. A name and
     /// an address are never compared: that takes a DNS answer.
     pub fn narrows(&self, allow: &Self) -> bool {
         let (ours, theirs) = (self.target(), allow.target());
         (ours.includes(theirs) || theirs.includes(ours))
+            && self.requests().zip(allow.requests()).is_none_or(|(a, b)| a.overlaps(b))
             && allow.opens().iter().any(|(protocol, open)| {
                 self.closes().iter().any(|(closed_protocol, closed)| {
                     closed_protocol == protocol
@@ -31,6 +37,7 @@ impl Rule {
     /// Whether this allow rule opens all that `other` does.
     pub fn covers(&self, other: &Self) -> bool {
         self.target().includes(other.target())
+            && self.has_all_requests_of(other)
             && (self.is_unchecked() || !other.is_unchecked())
             && other.opens().iter().all(|(protocol, theirs)| {
                 self.opens().iter().any(|(our_protocol, ours)| {
@@ -44,6 +51,7 @@ impl Rule {
     /// Whether this rule, as a deny rule, would take away all that `allow` opens.
     pub fn cancels(&self, allow: &Self) -> bool {
         self.target().includes(allow.target())
+            && self.has_all_requests_of(allow)
             && allow.opens().iter().all(|(protocol, open)| {
                 self.closes().iter().any(|(closed_protocol, closed)| {
                     closed_protocol == protocol
@@ -51,6 +59,18 @@ impl Rule {
                         && closed.contains(open.last())
                 })
             })
+    }
+
+    /// Whether, as an allow rule, it leaves the request rule `narrow` with no effect.
+    pub fn overrides(&self, narrow: &Self) -> bool {
+        let Some(filter) = narrow.requests() else { return false };
+        self.requests().is_none()
+            && self.covers(narrow)
+            && (!filter.only || self.target() == narrow.target())
+    }
+
+    fn has_all_requests_of(&self, other: &Self) -> bool {
+        self.requests().is_none() || self.requests() == other.requests()
     }
 }
 

@@ -82,12 +82,14 @@ impl Ports {
     }
 
     /// The ports that are not in `other`, whatever its times.
-    pub(crate) fn without(&self, other: &Self) -> Self {
+    #[must_use]
+    pub fn without(&self, other: &Self) -> Self {
         self.combine(other, |ours, theirs| ours.filter(|_| theirs.is_none()))
     }
 
     /// The ports that are in `other` too, whatever its times.
-    pub(crate) fn within(&self, other: &Self) -> Self {
+    #[must_use]
+    pub fn within(&self, other: &Self) -> Self {
         self.combine(other, |ours, theirs| ours.filter(|_| theirs.is_some()))
     }
 

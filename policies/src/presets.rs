@@ -1,9 +1,9 @@
 //! Named lists of allow rules.
 
-use std::collections::HashSet;
+use std::{borrow::Cow, collections::HashSet, hash::Hash};
 
 use crate::{
-    Document, Network, Rule, schema,
+    Document, Network, Rule, narrow, schema,
     wording::{quote, suggest},
 };
 
@@ -78,13 +78,13 @@ impl Preset {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Presets(Vec<Preset>);
 
-/// A name that no preset has.
+/// A name that no preset has, or a limit that the preset cannot take.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown preset {}; {advice}", quote(.name))]
+#[error("{message}")]
 pub struct UnknownPreset {
     /// The name as it was written.
     pub name: String,
-    advice: String,
+    message: String,
 }
 
 impl Presets {
@@ -107,17 +107,26 @@ impl Presets {
         }
     }
 
-    /// Finds a preset by its name or an alias, in any case.
-    pub fn get(&self, name: &str) -> Option<&Preset> {
-        self.iter().find(|preset| preset.is_called(name))
+    /// Finds a preset by its name or an alias, in any case. After a colon the name may have a limit,
+    /// as in `npm:read-only` and `github:acme/app`.
+    pub fn get(&self, name: &str) -> Option<Cow<'_, Preset>> {
+        self.require(name).ok()
     }
 
     /// Like [`Presets::get`], with an error that suggests the nearest name.
-    pub fn require(&self, name: &str) -> Result<&Preset, UnknownPreset> {
-        self.get(name).ok_or_else(|| UnknownPreset {
-            name: name.into(),
-            advice: suggest(name, &Vec::from_iter(self.iter().flat_map(Preset::names))),
-        })
+    pub fn require(&self, name: &str) -> Result<Cow<'_, Preset>, UnknownPreset> {
+        let error = |message| UnknownPreset { name: name.into(), message };
+        let (base, limit) = name.split_once(':').map_or((name, None), |it| (it.0, Some(it.1)));
+        let preset = self.iter().find(|preset| preset.is_called(base)).ok_or_else(|| {
+            let advice = suggest(base, &Vec::from_iter(self.iter().flat_map(Preset::names)));
+            error(format!("unknown preset {}; {advice}", quote(base)))
+        })?;
+        let Some(limit) = limit else { return Ok(Cow::Borrowed(preset)) };
+        let allow = narrow::preset(&preset.name, &preset.allow, limit).map_err(|problem| {
+            error(format!("cannot use the preset {}: {problem}", quote(name)))
+        })?;
+        let (name, description) = (format!("{}:{limit}", preset.name), preset.description.clone());
+        Ok(Cow::Owned(Preset { name, aliases: Vec::new(), description, allow }))
     }
 
     /// Every preset once, in order of name.
@@ -129,10 +138,9 @@ impl Presets {
 impl Network {
     /// Replaces the presets by their rules, which follow the file's own, and drops repeats.
     pub fn expand(&self, presets: &Presets) -> Result<Self, UnknownPreset> {
-        let mut allow = Vec::from_iter(&self.allow);
-        for name in &self.presets {
-            allow.extend(&presets.require(name)?.allow);
-        }
+        let named = distinct(&self.presets).into_iter().map(|name| presets.require(&name));
+        let named = named.collect::<Result<Vec<_>, _>>()?;
+        let allow = self.allow.iter().chain(named.iter().flat_map(|preset| &preset.allow));
         Ok(Self {
             presets: Vec::new(),
             allow: distinct(allow),
@@ -142,7 +150,7 @@ impl Network {
     }
 }
 
-fn distinct<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> Vec<Rule> {
+fn distinct<'a, T: Clone + Eq + Hash + 'a>(items: impl IntoIterator<Item = &'a T>) -> Vec<T> {
     let mut seen = HashSet::new();
-    rules.into_iter().filter(|rule| seen.insert(*rule)).cloned().collect()
+    items.into_iter().filter(|item| seen.insert(*item)).cloned().collect()
 }

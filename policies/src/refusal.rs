@@ -49,11 +49,15 @@ pub enum Reason {
     Ceiling,
     /// The credential broker refused a request. Set only by the daemon.
     Credential,
+    /// The host is allowed, but for other requests. Set only by the daemon.
+    UnlistedRequest,
+    /// A request to an inspected host could be read in two ways. Set only by the daemon.
+    AmbiguousRequest,
 }
 
 impl Reason {
     /// Every reason.
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 19] = [
         Self::UnlistedName,
         Self::UnlistedPort,
         Self::DenyRule,
@@ -71,6 +75,8 @@ impl Reason {
         Self::Outage,
         Self::Ceiling,
         Self::Credential,
+        Self::UnlistedRequest,
+        Self::AmbiguousRequest,
     ];
 
     /// The name in logs and filters, such as `unlisted-name`.
@@ -93,6 +99,8 @@ impl Reason {
             Self::Outage => "outage",
             Self::Ceiling => "ceiling",
             Self::Credential => "credential",
+            Self::UnlistedRequest => "unlisted-request",
+            Self::AmbiguousRequest => "ambiguous-request",
         }
     }
 
@@ -117,6 +125,8 @@ impl Reason {
             Self::UnreadableName => "the connection did not give exactly one server name",
             Self::Ceiling => "the host's administrator allows it to no sandbox",
             Self::Credential => "the credential may not be used for this request",
+            Self::UnlistedRequest => "no rule allows this method and path",
+            Self::AmbiguousRequest => "the request's length, path or host is ambiguous",
             Self::Outage => {
                 "the resolver or the firewall failed, which is an outage and not policy"
             }

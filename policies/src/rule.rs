@@ -1,12 +1,14 @@
 //! One entry of an allow or deny list.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     DomainName, PortRange, Protocol, RuleError, Target,
+    http::RequestFilter,
+    mapping,
     suffix::{self, Registrants},
     syntax::{self, Service},
 };
@@ -18,13 +20,14 @@ const EVERY_PORT: &[Service] = &[(Protocol::Tcp, PortRange::ALL), (Protocol::Udp
 /// After the port of a name rule, in place of `/tcp`.
 const UNCHECKED: &str = "/unchecked";
 
-/// A target, with or without ports. It prints in one canonical form, which parses back to it.
+/// A target, with or without ports, and perhaps only for some requests. It prints in one canonical form, which parses back to it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Rule {
     target: Target,
     service: Option<Service>,
     unchecked: bool,
+    requests: Option<Arc<RequestFilter>>,
 }
 
 impl Rule {
@@ -41,6 +44,46 @@ impl Rule {
     /// Whether the rule opts out of the check of the server name on its ports.
     pub fn is_unchecked(&self) -> bool {
         self.unchecked
+    }
+
+    /// The requests that it is limited to, if it is a request rule.
+    pub fn requests(&self) -> Option<&RequestFilter> {
+        self.requests.as_deref()
+    }
+
+    /// The same target and ports, for any traffic.
+    #[must_use]
+    pub fn plain(&self) -> Self {
+        Self { requests: None, ..self.clone() }
+    }
+
+    /// Why the requests that this plain rule allows cannot be inspected, if they cannot.
+    pub fn check_inspectable(&self) -> Result<(), String> {
+        let is_name = matches!(self.target, Target::Name(_) | Target::Wildcard(_));
+        let is_one_port =
+            |(protocol, ports): Service| protocol == Protocol::Tcp && ports.first() == ports.last();
+        if is_name && !self.unchecked && self.service.is_none_or(is_one_port) {
+            return Ok(());
+        }
+        Err(format!(
+            "the requests to {self} cannot be inspected; that takes a name, with one TCP port at most"
+        ))
+    }
+
+    /// The same target and ports, for these requests.
+    pub(crate) fn limited_to(&self, filter: RequestFilter) -> Result<Self, String> {
+        if filter == RequestFilter::default() {
+            return Ok(self.plain());
+        }
+        self.check_inspectable()?;
+        Ok(Self { requests: Some(Arc::new(filter)), ..self.clone() })
+    }
+
+    /// Whether, as an allow rule, it is about this TCP port.
+    pub fn has_tcp_port(&self, port: u16) -> bool {
+        self.opens()
+            .iter()
+            .any(|(protocol, ports)| *protocol == Protocol::Tcp && ports.contains(port))
     }
 
     /// Why allowing this opens more than it seems to. It does not apply to a deny rule.
@@ -71,6 +114,7 @@ impl Rule {
             target: target.clone(),
             service: Some(service),
             unchecked: false,
+            requests: None,
         })
     }
 
@@ -85,10 +129,11 @@ impl Rule {
 
     /// The ports that the rule closes in a deny list.
     pub(crate) fn closes(&self) -> &[Service] {
-        if self.service.is_some() { self.service.as_slice() } else { EVERY_PORT }
+        if self.service.is_some() || self.requests.is_some() { self.opens() } else { EVERY_PORT }
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    /// Reads a rule that is no mapping.
+    pub(crate) fn parse_plain(text: &str) -> Result<Self, String> {
         let checked = text.trim().strip_suffix(UNCHECKED);
         let (target, service) = syntax::parse(checked.unwrap_or(text))?;
         let is_name = matches!(target, Target::Name(_) | Target::Wildcard(_));
@@ -110,7 +155,7 @@ impl Rule {
                 "{name} is a public suffix, shared by unrelated owners; write *.example.{name}"
             ));
         }
-        Ok(Self { target, service, unchecked: checked.is_some() })
+        Ok(Self { target, service, unchecked: checked.is_some(), requests: None })
     }
 }
 
@@ -118,7 +163,12 @@ impl FromStr for Rule {
     type Err = RuleError;
 
     fn from_str(text: &str) -> Result<Self, RuleError> {
-        Self::parse(text).map_err(|problem| RuleError::new(text, problem))
+        let rule = match text.trim_start().starts_with('{') {
+            true => mapping::parse(text)
+                .and_then(|(host, filter)| Self::parse_plain(&host)?.limited_to(filter)),
+            false => Self::parse_plain(text),
+        };
+        rule.map_err(|problem| RuleError::new(text, problem))
     }
 }
 
@@ -138,6 +188,9 @@ impl From<Rule> for String {
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(filter) = self.requests() {
+            return f.pad(&mapping::write(&self.plain().to_string(), filter));
+        }
         let target = &self.target;
         f.pad(&match (self.service, target) {
             (None, _) => target.to_string(),

@@ -1,6 +1,6 @@
 //! The keys and values of a policy file.
 
-use crate::{Mode, Network, Node, Rule, Section, syntax::MAX_TEXT_BYTES, wording::quote};
+use crate::{Mode, Network, Node, Rule, Section, mapping, syntax::MAX_TEXT_BYTES, wording::quote};
 
 /// The top-level keys of an Agentfile. A policy file may have them all; only `network` counts.
 pub const FILE_KEYS: &[&str] = &[
@@ -21,8 +21,6 @@ pub const FILE_KEYS: &[&str] = &[
 const NETWORK_KEYS: &[&str] = &["presets", "allow", "deny", "mode", "deny_all_else"];
 
 const PRESET: &str = "the name of a preset, such as github";
-const RULE: &str =
-    "a rule such as example.com:22, with no space after the colon, and in quotes if it is IPv6";
 
 pub(crate) fn read(root: Node<'_>) -> Network {
     let misplaced =
@@ -47,26 +45,42 @@ impl Network {
 
     /// Reads a `network:` section. Its faults are noted in the document.
     pub fn from_section(section: &Section<'_>) -> Self {
-        let rule = |text: &str| text.parse::<Rule>().map_err(|error| error.to_string());
         let modes = [("enforce", Mode::Enforce), ("audit", Mode::Audit)];
         Self {
-            presets: list(section.get("presets"), PRESET, |name| Ok(name.into())),
-            allow: list(section.get("allow"), RULE, rule),
-            deny: list(section.get("deny"), RULE, rule),
+            presets: list(section.get("presets"), |item| scalar(item, PRESET, |it| Ok(it.into()))),
+            allow: list(section.get("allow"), Rule::from_node),
+            deny: list(section.get("deny"), Rule::from_node),
             mode: section.get("mode").choice(&modes).unwrap_or_default(),
         }
     }
 }
 
-fn list<T>(node: Node<'_>, expected: &str, parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
-    let read = |item: Node<'_>| {
-        item.parse(expected, |text| match text {
-            _ if item.is_number() => Err(format!("found the number {text}; write {expected}")),
-            _ if text.len() > MAX_TEXT_BYTES => {
-                Err(format!("found the overlong text {}; write {expected}", quote(text)))
-            }
-            _ => parse(text),
+impl Rule {
+    /// Reads one item of a list of rules. Its faults are noted in the document.
+    pub fn from_node(item: Node<'_>) -> Option<Self> {
+        if !item.is_mapping() {
+            return scalar(item, mapping::PLAIN_RULE, |text| {
+                text.parse::<Self>().map_err(|it| it.to_string())
+            });
+        }
+        let (host, filter) = mapping::read(item);
+        host.parse(mapping::HOST, |text| {
+            let plain = Self::parse_plain(text).map_err(|it| format!("{}: {it}", quote(text)))?;
+            plain.limited_to(filter)
         })
-    };
+    }
+}
+
+fn list<'a, T>(node: Node<'a>, read: impl Fn(Node<'a>) -> Option<T>) -> Vec<T> {
     node.items().into_iter().take_while(|item| item.count_rule()).filter_map(read).collect()
+}
+
+fn scalar<T>(item: Node<'_>, expected: &str, parse: fn(&str) -> Result<T, String>) -> Option<T> {
+    item.parse(expected, |text| match text {
+        _ if item.is_number() => Err(format!("found the number {text}; write {expected}")),
+        _ if text.len() > MAX_TEXT_BYTES => {
+            Err(format!("found the overlong text {}; write {expected}", quote(text)))
+        }
+        _ => parse(text),
+    })
 }

@@ -11,6 +11,8 @@ pub(crate) const MAX_TEXT_BYTES: usize = 2048;
 
 const FORMS: &str = "write example.com, *.example.com, example.com:22, 203.0.113.0/24 or host:8080";
 
+const FOR_PATHS: &str = ", or {host: NAME, paths: [/PATH]} for some requests only";
+
 /// Text that is not a rule or a destination. It prints as one line, with the form to use.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{value}: {problem}")]
@@ -41,7 +43,7 @@ pub(crate) fn parse(text: &str) -> Result<(Target, Option<Service>), String> {
     }
     if let Some((_, rest)) = text.split_once("://") {
         let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-        return Err(format!("a URL cannot be enforced, only its host; {}", advise(authority)));
+        return Err(format!("a URL is not a rule; {}{FOR_PATHS}", advise(authority)));
     }
     let (target, service) = split(text)?;
     Ok((parse_target(&target)?, service.map(parse_service).transpose()?))
@@ -110,7 +112,7 @@ fn parse_target(text: &str) -> Result<Target, String> {
     }
     let target = parse_name(head)?;
     match tail {
-        Some(_) => Err(format!("a path cannot be enforced, only its host; {}", advise(head))),
+        Some(_) => Err(format!("a plain rule has no path; {}{FOR_PATHS}", advise(head))),
         None => Ok(target),
     }
 }

@@ -69,5 +69,7 @@ pub fn plain_request(backend: agentbox_api::Backend) -> Request {
         cpus: None,
         pids: None,
         broker: None,
+        inspect: None,
+        trusted_files: None,
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    env::split_paths,
     ffi::{OsStr, OsString},
     fmt,
     os::unix::fs::MetadataExt,
@@ -9,11 +10,13 @@ use std::{
     sync::Arc,
 };
 
+use agentbox_broker::LoadRoots;
 use nix::unistd::{User, geteuid, getuid};
+use rustls_native_certs::load_certs_from_paths;
 
 use crate::error::{Error, Result};
 
-/// The variables that say where the user's home, programs, secrets and container engine are.
+/// The variables that say where the user's home, programs, secrets, certificates and container engine are.
 /// None of them reaches a sandbox, except `PATH` a native one.
 ///
 /// The default has no variables, and takes the home from the user database.
@@ -33,6 +36,18 @@ impl Caller {
 
     pub(crate) fn text(&self, name: &str) -> Option<&str> {
         self.variable(name)?.to_str()
+    }
+
+    /// Reads the certificates that the caller has named, when they are first needed.
+    pub(crate) fn roots(&self) -> LoadRoots {
+        let file = self.variable("SSL_CERT_FILE").map(PathBuf::from);
+        let folders = self.variable("SSL_CERT_DIR").into_iter().flat_map(split_paths);
+        let folders = Vec::from_iter(folders);
+        Arc::new(move || {
+            let in_folders = folders.iter().map(|it| load_certs_from_paths(None, Some(it)));
+            let loaded = in_folders.chain([load_certs_from_paths(file.as_deref(), None)]);
+            loaded.flat_map(|it| it.certs).collect()
+        })
     }
 
     pub(crate) fn home(&self) -> Option<PathBuf> {

@@ -8,6 +8,7 @@ use agentbox_policies::Rule;
 use tokio::{runtime::Builder, sync::watch, task::JoinSet, time::timeout};
 
 use crate::{
+    caller::Caller,
     daemon::{self, Daemon},
     error::{Error, OLD_DAEMON, Result},
     event::EventSender,
@@ -54,8 +55,15 @@ impl Lease {
     }
 
     /// Starts the relay. A denial's line that its process cannot be given goes to `stderr`.
-    pub fn serve(&mut self, broker: Option<Broker>, stderr: Option<OwnedFd>, events: EventSender) {
-        let relay = Relay::new(self.daemon.clone(), self.id.clone(), broker, stderr, events);
+    pub fn serve(
+        &mut self,
+        broker: Option<Broker>,
+        caller: &Caller,
+        stderr: Option<OwnedFd>,
+        events: EventSender,
+    ) {
+        let relay =
+            Relay::new(self.daemon.clone(), self.id.clone(), broker, caller, stderr, events);
         self.relay.spawn(relay.serve());
     }
 

@@ -1,13 +1,19 @@
 //! `agentboxctl check`.
 
+mod subject;
+
 use std::{
     io::{self, Write},
     path::PathBuf,
 };
 
-use agentbox_policies::{Destination, Mode, Moment, Network, Policy, Reason};
+use agentbox_policies::{
+    Host, Mode, Moment, Network, Policy, Reason, RequestRefusal, Rule,
+    http::{Request, parse_method},
+};
 use anyhow::Result;
 
+use self::subject::Subject;
 use crate::{
     config::{self, HostCheck, Source},
     credentials,
@@ -33,25 +39,67 @@ pub struct Args {
     profile: Option<String>,
     #[command(flatten)]
     policy: PolicyFlags,
-    /// A name or address; without a port, the question is whether any is open
-    #[arg(value_name = "HOST[:PORT]")]
-    destination: Destination,
+    /// The method of the request for a URL [default: GET]
+    #[arg(long, value_parser = parse_method)]
+    method: Option<String>,
+    /// A name, address or URL; without a port, the question is whether any is open
+    #[arg(value_name = "HOST[:PORT]|URL")]
+    subject: Subject,
 }
 
+/// The reason for a denial, and the same in words.
+type Denial = (Reason, String);
+
 pub async fn main(args: &Args) -> Result<u8> {
-    let (destination, network) =
-        (&args.destination, args.policy.over(from_files(args)?, text_file::read)?);
+    let request = args.subject.request(args.method.as_deref())?;
+    let network = args.policy.over(from_files(args)?, text_file::read)?;
     let policy = Policy::from(&policy_flags::expand(&network, None, None).await?);
-    let verdict = policy.decide(destination, Moment(0));
-    let (status, answer) = match verdict {
-        Ok(rule) => (0, format!("allowed by the rule {rule}")),
-        Err(refusal) => (1, format!("denied ({}): {refusal}", refusal.reason)),
+    let verdict = judge(&policy, &args.subject, request.as_ref());
+    let (status, answer) = match &verdict {
+        Ok(how) => (0, format!("allowed {how}")),
+        Err((reason, why)) => (1, format!("denied ({reason}): {why}")),
     };
-    let _ = writeln!(io::stdout(), "{destination} is {answer}");
-    if verdict.is_err_and(|it| it.reason != Reason::DenyRule) && policy.mode() == Mode::Audit {
+    let method = request.map(|request| request.method + " ").unwrap_or_default();
+    let _ = writeln!(io::stdout(), "{method}{} is {answer}", args.subject);
+    if verdict.is_err_and(|it| it.0 != Reason::DenyRule) && policy.mode() == Mode::Audit {
         say("this policy is in audit mode, which logs the denial and lets the traffic pass");
     }
     Ok(status)
+}
+
+fn judge(policy: &Policy, subject: &Subject, request: Option<&Request>) -> Result<String, Denial> {
+    let (to, now) = (&subject.destination, Moment(0));
+    let rule = policy.decide(to, now).map_err(|refusal| (refusal.reason, refusal.to_string()))?;
+    let Host::Name(name) = &to.host else { return Ok(format!("by the rule {rule}")) };
+    let rules = policy.for_requests(name, to.port.unwrap_or(443), &[], now);
+    let (Some(request), Some(port)) = (request, to.port) else {
+        let rule = rules
+            .allow
+            .iter()
+            .find(|it| it.requests().is_none())
+            .filter(|_| rule.requests().is_some())
+            .unwrap_or(rule);
+        let is_limited = rule.requests().is_some() || !rules.deny.is_empty();
+        let limit =
+            if is_limited { ", for some requests only; give a URL to check one" } else { "" };
+        return Ok(format!("by the rule {rule}{limit}"));
+    };
+    match rules.judge(request) {
+        Ok(()) => {
+            let admits =
+                |it: &&Rule| it.requests().is_none_or(|it| it.admits(request, &request.method));
+            Ok(format!("by the rule {}", rules.allow.iter().find(admits).unwrap_or(rule)))
+        }
+        Err(RequestRefusal::DenyRule(rule)) => {
+            Err((Reason::DenyRule, format!("the deny rule {rule} matches")))
+        }
+        Err(_) => {
+            let (reason, missing) =
+                (Reason::UnlistedRequest, Rule::for_request(name, port, request));
+            let advice = missing.map(|rule| format!("; {rule} would")).unwrap_or_default();
+            Err((reason, format!("{}{advice}", reason.describe())))
+        }
+    }
 }
 
 /// The network section that `run` would start from.

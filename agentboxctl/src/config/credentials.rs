@@ -4,17 +4,18 @@ use std::path::Path;
 
 use agentbox_broker::{Endpoint, Header};
 use agentbox_policies::{
-    Document, Node, Presets, Section,
-    http::{Access, Repository, normalise_path},
+    Document, Node, Presets, Rule, Section,
+    http::{Access, Repository, normalise_path, parse_method},
 };
 
 use super::values::{self, words};
-use crate::credentials::{CredentialConfig, Source};
+use crate::credentials::{CredentialConfig, MAX_CREDENTIALS, Route, Source};
 
-const SERVICES: [(&str, &str); 4] = [
+const SERVICES: [(&str, &str); 5] = [
     ("anthropic", include_str!("../../services/anthropic.yaml")),
     ("gemini", include_str!("../../services/gemini.yaml")),
     ("git", include_str!("../../services/git.yaml")),
+    ("github", include_str!("../../services/github.yaml")),
     ("openai", include_str!("../../services/openai.yaml")),
 ];
 const ENTRY: &[&str] = &[
@@ -24,6 +25,7 @@ const ENTRY: &[&str] = &[
     "optional",
     "replaces_presets",
     "upstream",
+    "hosts",
     "header",
     "username",
     "protocol",
@@ -35,7 +37,6 @@ const ENTRY: &[&str] = &[
     "requests_per_minute",
 ];
 const SOURCES: &[&str] = &["env", "file", "command", "systemd"];
-const MAX_CREDENTIALS: usize = 32;
 const MAX_RATE: usize = 1_000_000;
 
 /// Lays each entry over the earlier one of its name, or else over its built-in service.
@@ -65,7 +66,7 @@ pub fn apply(
             Some(place) => credentials.remove(place),
             None => CredentialConfig { name: name.into(), ..built_in(service.unwrap_or(name)) },
         };
-        let base = |it: &CredentialConfig| it.upstream.as_ref().map(|it| it.base().to_owned());
+        let base = |it: &CredentialConfig| it.route.as_ref().map(Route::to_string);
         // A key that the user chose for one upstream must not go to another. A built-in service's
         // default source is not such a choice, so an entry or a profile for a gateway may use it.
         let has_own_key = place.is_some() && (credential.has_named_source || !is_profile);
@@ -75,7 +76,8 @@ pub fn apply(
         credential.replaced_presets = replaced.unwrap_or(credential.replaced_presets);
         let is_moved = named_with_key.is_some() && named_with_key != base(&credential);
         if is_moved && entry.get("from").is_null() {
-            entry.get("upstream").add_problem(format_args!(
+            let key = if entry.get("hosts").is_null() { "upstream" } else { "hosts" };
+            entry.get(key).add_problem(format_args!(
                 "{name} has another upstream in a weaker file or outside this profile, and that \
                  one's key is not sent here; add \"from:\" with the key for this one"
             ));
@@ -114,7 +116,8 @@ fn fault(credential: &CredentialConfig) -> Option<(&'static str, String)> {
     let name = &credential.name;
     let has_url =
         credential.variables.values().chain(&credential.args).any(|t| t.contains("{url}"));
-    Some(if credential.upstream.is_none() {
+    let is_inspected = matches!(credential.route, Some(Route::Hosts(_)));
+    Some(if credential.route.is_none() {
         let known = SERVICES.map(|(name, _)| name).join(", ");
         (
             "upstream",
@@ -124,6 +127,21 @@ fn fault(credential: &CredentialConfig) -> Option<(&'static str, String)> {
         ("header", format!("{name} needs the header that carries its key; add \"header:\""))
     } else if credential.source.is_none() {
         ("from", format!("{name} needs a source for its key; add \"from: {{env: NAME}}\""))
+    } else if is_inspected && (credential.limits.is_git || !credential.limits_in_words().is_empty())
+    {
+        (
+            "hosts",
+            format!(
+                "{name} has \"hosts:\", so its limits are request rules; write them there, or in the policy"
+            ),
+        )
+    } else if is_inspected && (has_url || !credential.args.is_empty()) {
+        (
+            "hosts",
+            format!("{name} has \"hosts:\", so it has no {{url}} and no \"args:\"; remove those"),
+        )
+    } else if is_inspected {
+        return None;
     } else if !credential.limits.is_git && credential.limits.repositories.is_some() {
         ("repositories", format!("{name} is not git, so it has no repositories; use \"paths:\""))
     } else if !credential.limits.is_git && !has_url {
@@ -143,7 +161,16 @@ fn read(entry: &Section<'_>, folder: &Path, credential: &mut CredentialConfig) {
     }
     credential.is_optional = entry.get("optional").flag().unwrap_or(credential.is_optional);
     if let Some(upstream) = given("upstream") {
-        credential.upstream = upstream.parse("a URL", str::parse::<Endpoint>);
+        credential.route = upstream.parse("a URL", str::parse::<Endpoint>).map(Route::Upstream);
+    }
+    if let Some(list) = given("hosts") {
+        let hosts = Vec::from_iter(list.items().into_iter().filter_map(host));
+        credential.route = (!hosts.is_empty()).then_some(Route::Hosts(hosts));
+        if given("upstream").is_some() {
+            list.add_problem(
+                "a key goes to an upstream or to inspected hosts; keep one of the two",
+            );
+        }
     }
     if let Some(header) = given("header") {
         credential.header = header.parse("a header, in quotes", str::parse::<Header>);
@@ -167,7 +194,8 @@ fn read(entry: &Section<'_>, folder: &Path, credential: &mut CredentialConfig) {
     let protocols = [("http", false), ("git", true)];
     limits.is_git = entry.get("protocol").choice(&protocols).unwrap_or(limits.is_git);
     if let Some(list) = given("methods") {
-        let methods = list.items().into_iter().filter_map(|item| item.parse("a method", method));
+        let methods =
+            list.items().into_iter().filter_map(|item| item.parse("a method", parse_method));
         limits.methods = Some(methods.collect());
     }
     if let Some(list) = given("paths") {
@@ -218,8 +246,7 @@ fn source(node: Node<'_>, folder: &Path) -> Option<Source> {
 fn repository(item: Node<'_>) -> Option<Repository> {
     let (name, access) = if item.is_mapping() {
         let entry = item.section(&["name", "access"]);
-        let choices = [("read-only", Access::ReadOnly), ("read-write", Access::ReadWrite)];
-        (entry.get("name"), entry.get("access").choice(&choices))
+        (entry.get("name"), entry.get("access").choice(&Access::WORDS))
     } else {
         (item, None)
     };
@@ -238,11 +265,9 @@ fn name(text: &str) -> Result<&str, String> {
         .ok_or_else(|| format!("{text:?} is not a name; use up to 32 letters, digits, - and _"))
 }
 
-fn method(text: &str) -> Result<String, String> {
-    let upper = text.to_ascii_uppercase();
-    let is_word = upper.bytes().all(|byte| byte.is_ascii_uppercase());
-    let method = Some(upper).filter(|upper| is_word && !upper.is_empty());
-    method.ok_or_else(|| format!("{text:?} is not a method; write one such as GET or POST"))
+fn host(item: Node<'_>) -> Option<Rule> {
+    let rule = Rule::from_node(item)?;
+    rule.check_inspectable().map(|()| rule).map_err(|problem| item.add_problem(problem)).ok()
 }
 
 fn prefix(text: &str) -> Result<String, String> {

@@ -198,8 +198,9 @@ fn sample(schema: &Value, root: &Value, wrap: &dyn Fn(Value) -> Value) -> Value 
     };
     let entries = Vec::from_iter(properties.iter().map(entry));
     let most = schema["maxProperties"].as_u64().map_or(usize::MAX, |most| most as usize);
-    let excluded = &schema["not"]["required"][0];
-    entries.into_iter().filter(|(key, _)| excluded != key).take(most).collect()
+    let pairs = schema["not"]["anyOf"].as_array().into_iter().flatten();
+    let excluded = Vec::from_iter(pairs.map(|pair| &pair["required"][0]));
+    entries.into_iter().filter(|(key, _)| excluded.iter().all(|it| *it != key)).take(most).collect()
 }
 
 #[test]

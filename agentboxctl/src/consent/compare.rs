@@ -56,7 +56,9 @@ impl HostFacts<'_> {
     fn named_presets(&self, network: &Network) -> Vec<Permission> {
         let shipped = LazyCell::new(Presets::builtin);
         let known = network.presets.iter().filter_map(|name| self.presets.get(name));
-        known.map(|it| Permission::preset(&it.name, shipped.get(&it.name) == Some(it))).collect()
+        known
+            .map(|it| Permission::preset(&it.name, shipped.get(&it.name).as_ref() == Some(&it)))
+            .collect()
     }
 
     fn paths(&self, settings: &Settings) -> Vec<Permission> {

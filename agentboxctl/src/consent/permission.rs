@@ -96,7 +96,7 @@ impl Permission {
 
     /// Both the key and its limits count, so that a later version of the file cannot lift those.
     pub fn credential(credential: &CredentialConfig) -> Self {
-        let (source, upstream, header) = credential.parts();
+        let (source, route, header) = credential.parts();
         let (kind, identity, action) = match source {
             Source::Variable(names) => {
                 let action = format!("send your variable {}", names.join(" or "));
@@ -123,9 +123,9 @@ impl Permission {
                 (Kind::Command, format!("command {words:?}"), action)
             }
         };
-        let whole = format!("key {identity} to {} as {header}", upstream.base());
+        let whole = format!("key {identity} to {route} as {header}");
         let limits = credential.limits_in_words();
-        let text = format!("{action} to {} (header {}{limits})", upstream.base(), header.name());
+        let text = format!("{action} to {route} (header {}{limits})", header.name());
         let protocol = if credential.limits.is_git { " for git" } else { "" };
         let limited = Self::new(kind, format!("{whole}{protocol}{limits}"), text);
         Self { included_in: Some(format!("{whole}{protocol}")), ..limited }

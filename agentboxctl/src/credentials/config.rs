@@ -2,12 +2,14 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use agentbox_broker::{Credential, Endpoint, Header};
-use agentbox_policies::http::Limits;
+use agentbox_broker::{Credential, Endpoint, Header, HostCredential, OtherKeys};
+use agentbox_policies::{Rule, http::Limits};
 
 use super::source::Source;
 
-/// `source`, `upstream` and `header` are filled in file by file. The reader rejects an entry that
+pub const MAX_CREDENTIALS: usize = 32;
+
+/// `source`, `route` and `header` are filled in file by file. The reader rejects an entry that
 /// still lacks one.
 #[derive(Clone, Default)]
 pub struct CredentialConfig {
@@ -15,7 +17,8 @@ pub struct CredentialConfig {
     pub source: Option<Source>,
     /// Whether a file gave the source, as opposed to the built-in service.
     pub has_named_source: bool,
-    pub upstream: Option<Endpoint>,
+    pub route: Option<Route>,
+    pub other_keys: OtherKeys,
     pub header: Option<Header>,
     /// If the key is missing, the credential is skipped.
     pub is_optional: bool,
@@ -28,10 +31,30 @@ pub struct CredentialConfig {
     pub requests_per_minute: Option<usize>,
 }
 
+/// How requests get the key.
+#[derive(Clone)]
+pub enum Route {
+    /// Through a base URL.
+    Upstream(Endpoint),
+    /// On inspected connections.
+    Hosts(Vec<Rule>),
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Upstream(upstream) => f.write_str(upstream.base()),
+            Self::Hosts(rules) => {
+                f.write_str(&Vec::from_iter(rules.iter().map(Rule::to_string)).join(", "))
+            }
+        }
+    }
+}
+
 impl CredentialConfig {
-    pub fn parts(&self) -> (&Source, &Endpoint, &Header) {
-        match (&self.source, &self.upstream, &self.header) {
-            (Some(source), Some(upstream), Some(header)) => (source, upstream, header),
+    pub fn parts(&self) -> (&Source, &Route, &Header) {
+        match (&self.source, &self.route, &self.header) {
+            (Some(source), Some(route), Some(header)) => (source, route, header),
             _ => unreachable!("the reader refuses an incomplete credential"),
         }
     }
@@ -47,8 +70,18 @@ impl CredentialConfig {
         format!("{}{}", self.limits, rate.unwrap_or_default())
     }
 
-    pub(super) fn to_credential(&self) -> Credential {
-        let (_, upstream, header) = self.parts();
+    pub(super) fn for_hosts(&self, hosts: &[Rule]) -> HostCredential {
+        HostCredential {
+            name: self.name.clone(),
+            hosts: hosts.into(),
+            header: self.parts().2.clone(),
+            variables: self.variables.clone(),
+            other_keys: self.other_keys,
+        }
+    }
+
+    pub(super) fn for_upstream(&self, upstream: &Endpoint) -> Credential {
+        let header = self.parts().2;
         Credential {
             name: self.name.clone(),
             upstream: upstream.clone(),
@@ -67,7 +100,7 @@ impl CredentialConfig {
 
 impl fmt::Display for CredentialConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (source, upstream, _) = self.parts();
-        write!(f, "{} for {} from {source}{}", self.name, upstream.base(), self.limits_in_words())
+        let (source, route, _) = self.parts();
+        write!(f, "{} for {route} from {source}{}", self.name, self.limits_in_words())
     }
 }

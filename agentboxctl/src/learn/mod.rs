@@ -73,6 +73,7 @@ struct PolicyDraft {
     policy: Policy,
     /// By their text, for a stable order.
     needs: BTreeMap<String, Destination>,
+    request_rules: BTreeMap<String, Rule>,
     lost: u64,
     has_local_names: bool,
 }
@@ -85,6 +86,7 @@ impl PolicyDraft {
             base,
             presets,
             needs: BTreeMap::new(),
+            request_rules: BTreeMap::new(),
             lost: 0,
             has_local_names: false,
         })
@@ -95,6 +97,7 @@ impl PolicyDraft {
             self.lost = self.lost.saturating_add(entry.count);
         }
         self.has_local_names |= entry.reason == Some(Reason::LocalAddress);
+        self.request_rules.extend(suggest::request_rule(entry).map(|it| (it.to_string(), it)));
         let Some(need) = suggest::destination(entry) else { return };
         let missing = match self.policy.decide(&need, Moment(0)) {
             Ok(rule) => {
@@ -115,7 +118,14 @@ impl PolicyDraft {
         let needs = self.needs.values();
         let needs = needs.filter(|need| need.port.is_some() || !dialled.contains(&need.host));
         let mut listed: HashSet<Rule> = self.base.allow.iter().cloned().collect();
-        needs.filter_map(suggest::rule).filter(|rule| listed.insert(rule.clone())).collect()
+        // A plain rule for a host's other port would make its request rules useless.
+        let is_narrowed = |plain: &Rule| self.base.allow.iter().any(|rule| plain.overrides(rule));
+        let rule = |need: &Destination| match suggest::rule(need)? {
+            plain if is_narrowed(&plain) => need.to_string().parse().ok(),
+            plain => Some(plain),
+        };
+        let rules = needs.filter_map(rule).chain(self.request_rules.values().cloned());
+        rules.filter(|rule| listed.insert(rule.clone())).collect()
     }
 
     fn into_yaml(self) -> String {
@@ -137,6 +147,7 @@ fn fold_presets(network: &mut Network, presets: &Presets) -> String {
         let fits = used.len() > extra.len()
             && used.iter().any(|rule| network.allow.contains(rule))
             && extra.len() <= MAX_EXTRA_RULES
+            && !extra.iter().any(|plain| wanted.iter().any(|rule| plain.overrides(rule)))
             && extra.iter().all(|rule| matches!(rule.target(), Target::Name(_)));
         if !fits {
             continue;

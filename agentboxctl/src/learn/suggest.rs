@@ -19,6 +19,11 @@ pub fn destination(entry: &Entry) -> Option<Destination> {
     })
 }
 
+/// The rule that would have let a request on an inspected connection through.
+pub fn request_rule(entry: &Entry) -> Option<Rule> {
+    entry.missing_rule.as_ref()?.parse().ok().filter(|rule: &Rule| rule.requests().is_some())
+}
+
 /// The narrowest rule that allows a destination. A bare name covers both web ports.
 pub fn rule(need: &Destination) -> Option<Rule> {
     match (&need.host, need.protocol, need.port) {

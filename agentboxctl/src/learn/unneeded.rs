@@ -40,7 +40,12 @@ fn find<'a>(network: &'a Network, allowed: &Allowed) -> Vec<&'a Rule> {
             needed.extend(all.decide(&name, Moment(0)).ok().cloned());
         }
     }
-    network.allow.iter().filter(|rule| !needed.contains(rule)).collect()
+    // Requests that pass are not logged, so of a host's request rules all or none were needed.
+    let hosts = HashSet::<Rule>::from_iter(needed.iter().map(Rule::plain));
+    let is_needed = |rule: &Rule| {
+        needed.contains(rule) || rule.requests().is_some() && hosts.contains(&rule.plain())
+    };
+    network.allow.iter().filter(|rule| !is_needed(rule)).collect()
 }
 
 fn policy_of<'a>(allow: impl IntoIterator<Item = &'a Rule>) -> Policy {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use agentbox_api::SandboxName;
-use agentbox_policies::{Moment, Network, Rule, RuleError, Rules};
+use agentbox_policies::{Moment, Network, Rule, Rules};
 use agentbox_sandbox::Error;
 use anyhow::{Result, anyhow, bail, ensure};
 use jiff::SignedDuration;
@@ -26,7 +26,7 @@ use crate::{
 pub struct Change {
     /// The sandbox's name or id
     sandbox: String,
-    /// A preset, name, *.wildcard, NAME:PORT, address, range or host:PORT
+    /// A preset, name, *.wildcard, NAME:PORT, address, range or host:PORT, or '{host: NAME, methods: [GET]}'
     #[arg(value_name = "RULE", required = true, value_parser = word)]
     words: Vec<Word>,
     /// Undo the change after this long, such as 10m
@@ -46,11 +46,15 @@ enum Word {
 
 /// A word without a dot or a port is a preset if there is one of that name.
 fn word(text: &str) -> Result<Word, String> {
-    let known = (!text.contains(['.', ':'])).then(presets::known).transpose();
-    match known.map_err(|error| format!("{error:#}"))?.as_ref().and_then(|known| known.get(text)) {
-        Some(preset) => Ok(Word::Preset(preset.name.clone(), Vec::new())),
-        None => text.parse().map(Word::Rule).map_err(|error: RuleError| error.to_string()),
+    let (rule, name) = (text.parse::<Rule>(), text.split(':').next().unwrap_or_default());
+    if !name.contains('.') && (name == text || rule.is_err()) {
+        let known = presets::known().map_err(|error| format!("{error:#}"))?;
+        if known.get(name).is_some() {
+            let preset = known.require(text).map_err(|error| error.to_string())?;
+            return Ok(Word::Preset(preset.name.clone(), Vec::new()));
+        }
     }
+    rule.map(Word::Rule).map_err(|error| error.to_string())
 }
 
 /// Refuses a duration under a second, since the daemon takes 0 to mean permanent.

@@ -129,7 +129,8 @@ fn read_keys() -> mpsc::Receiver<u8> {
 fn present(entry: &Entry, offers: &mut Offers) -> io::Result<()> {
     let out = &mut io::stdout().lock();
     show::text(out, entry)?;
-    let Some(rule) = suggest::destination(entry).as_ref().and_then(suggest::rule) else {
+    let plain = || suggest::destination(entry).as_ref().and_then(suggest::rule);
+    let Some(rule) = suggest::request_rule(entry).or_else(plain) else {
         return Ok(());
     };
     let offer = Offer { id: entry.id.clone(), name: entry.sandbox.clone(), rule: rule.clone() };

@@ -26,6 +26,7 @@ pub fn entry(destination: &str, reason: Reason) -> Entry {
         reason: Some(reason),
         rule: None,
         request: None,
+        missing_rule: None,
         change: None,
         uid: None,
         enforced: true,

@@ -7,6 +7,7 @@ mod podman;
 mod runc;
 pub mod runtime;
 mod spec;
+mod trust;
 
 use std::{collections::HashMap, fs, path::Path, time::Duration};
 
@@ -52,6 +53,8 @@ impl PolicyLabel {
             pid: state.pid,
             root: root.map(|root| root.display().to_string()),
             capabilities: spec.capabilities(),
+            view: trust::view(spec),
+            trusted_files: trust::replaced_files(spec),
         };
         self.call_daemon(async {
             daemon::connect().await?.adopt(&adoption).await.map_err(daemon::explain)

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use agentbox_api::paths::SANDBOX_DIR;
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -15,6 +16,7 @@ use super::{
     label_unknown,
     runc::RuncCall,
     spec::{self, Spec},
+    trust,
 };
 use crate::daemon;
 
@@ -51,7 +53,7 @@ async fn intercept(call: &RuncCall) -> Result<()> {
         "create" => {
             let Some(container) = Container::labelled(id, bundle)? else { return Ok(()) };
             // Docker undoes a failed creation more cleanly than a failed start.
-            container.labelled.call_daemon(daemon::connect()).await?;
+            container.prepare(bundle).await?;
             container.drop_raw_sockets(&bundle.join(spec::FILE), "/process")
         }
         // Not at creation, since Docker 28 sets up the network after that.
@@ -66,7 +68,11 @@ async fn intercept(call: &RuncCall) -> Result<()> {
         "exec" => {
             let Some(process) = call.option("process") else { return Ok(()) };
             let container = Container::labelled(id, &call.state(id).await?.bundle)?;
-            container.map_or(Ok(()), |container| container.drop_raw_sockets(process, ""))
+            let Some(container) = container else { return Ok(()) };
+            if trust::view(&container.spec).is_some() {
+                trust::add_to_process(process)?;
+            }
+            container.drop_raw_sockets(process, "")
         }
         "run" | "restore" => Container::labelled(id, bundle)?.map_or(Ok(()), |container| {
             let reason = anyhow!("`runc {verb}` leaves no moment to arm it; start it afresh");
@@ -114,6 +120,21 @@ impl Container {
             anyhow::Ok(folder.labelled()?.map(|labelled| Self { spec, folder, labelled }))
         };
         read().with_context(label_unknown)
+    }
+
+    /// Fails without a daemon. Gives the container its CA's folder, if its policy needs one.
+    async fn prepare(&self, bundle: &Path) -> Result<()> {
+        // One that `agentboxctl run` started has that folder already, whatever its image's label.
+        let has_view = self.spec.mounts.iter().any(|mount| mount.destination == SANDBOX_DIR);
+        let stage = async {
+            let daemon = daemon::connect().await?;
+            match has_view {
+                true => Ok(String::new()),
+                false => daemon.stage_view(&self.labelled.policy).await.map_err(daemon::explain),
+            }
+        };
+        let view = self.labelled.call_daemon(stage).await?;
+        if view.is_empty() { Ok(()) } else { trust::add_to_bundle(bundle, &view) }
     }
 
     fn drop_raw_sockets(&self, file: &Path, pointer: &str) -> Result<()> {

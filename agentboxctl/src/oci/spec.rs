@@ -1,6 +1,7 @@
 //! The parts of an OCI bundle's `config.json` that the hook and the runtime read or change.
 
 use std::{
+    collections::HashMap,
     fs,
     path::{Path, PathBuf},
 };
@@ -18,6 +19,8 @@ pub struct Spec {
     pub root: Root,
     #[serde(default)]
     pub mounts: Vec<Mount>,
+    #[serde(default)]
+    pub annotations: HashMap<String, String>,
     #[serde(default)]
     process: Value,
 }
@@ -51,10 +54,18 @@ impl Spec {
 
 /// Takes a capability from the process that is described at `pointer` in a JSON file.
 pub fn drop_capability(file: &Path, pointer: &str, capability: &str) -> Result<()> {
+    edit(file, |document| {
+        let sets = document.pointer_mut(&format!("{pointer}/capabilities"));
+        let sets =
+            sets.and_then(Value::as_object_mut).into_iter().flat_map(|sets| sets.values_mut());
+        sets.filter_map(Value::as_array_mut).for_each(|set| set.retain(|name| name != capability));
+    })
+}
+
+/// Changes a JSON file, and keeps all that `change` does not know.
+pub fn edit(file: &Path, change: impl FnOnce(&mut Value)) -> Result<()> {
     let mut document: Value = read_json(file)?;
-    let sets = document.pointer_mut(&format!("{pointer}/capabilities"));
-    let sets = sets.and_then(Value::as_object_mut).into_iter().flat_map(|sets| sets.values_mut());
-    sets.filter_map(Value::as_array_mut).for_each(|set| set.retain(|name| name != capability));
+    change(&mut document);
     fs::write(file, document.to_string())
         .with_context(|| format!("cannot write {}", file.display()))
 }

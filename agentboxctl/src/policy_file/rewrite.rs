@@ -63,7 +63,8 @@ fn append(text: &str, key: &str, item: &str, wanted: &Network) -> Option<String>
         let lines = ["", "."].map(|dot| insert(text.len(), format!("{gap}{item}{dot}\n")));
         return first_correct(text, lines.into_iter(), wanted);
     }
-    let (key, item, tokens) = (format!("{key}:"), yaml::scalar(item), tokens(text));
+    let item = if item.starts_with('{') { item.into() } else { yaml::scalar(item) };
+    let (key, tokens) = (format!("{key}:"), tokens(text));
     let from = |key: &str| -> Vec<_> {
         (0..tokens.len()).filter(|&at| tokens[at].text == key).map(|at| &tokens[at..]).collect()
     };
@@ -106,7 +107,10 @@ fn remove_all(
                 (start - line.len()..start, line)
             });
             let has_it = |line: &str| {
-                line.split(|c: char| c.is_whitespace() || "#\u{feff}".contains(c)).any(is_meant)
+                is_meant(line.trim())
+                    || line
+                        .split(|c: char| c.is_whitespace() || "#\u{feff}".contains(c))
+                        .any(is_meant)
             };
             Vec::from_iter(
                 lines.filter(|(_, line)| has_it(line)).map(|(at, _)| (at, String::new())),
@@ -207,7 +211,7 @@ fn drop_item(text: &str, tokens: &[Token<'_>], at: usize) -> Edit {
     (first.start..last.line.end - rest.len(), String::new())
 }
 
-/// A word, a quoted string or a bracket, outside comments.
+/// A word, a quoted string, a request rule on one line or a bracket, outside comments.
 struct Token<'a> {
     text: &'a str,
     start: usize,
@@ -245,6 +249,7 @@ fn tokens(text: &str) -> Vec<Token<'_>> {
         while let Some(first) = rest.chars().next().filter(|&first| first != '#') {
             let length = match first {
                 '"' | '\'' => rest[1..].find(first).map(|close| close + 2),
+                '{' => request_rule(rest).map(str::len).or(Some(1)),
                 _ if PUNCTUATION.contains(&first) => Some(1),
                 _ => rest.find(|c: char| c.is_whitespace() || PUNCTUATION.contains(&c)),
             };
@@ -254,6 +259,11 @@ fn tokens(text: &str) -> Vec<Token<'_>> {
         }
     }
     tokens
+}
+
+/// The request rule that the text starts with.
+fn request_rule(text: &str) -> Option<&str> {
+    Some(&text[..=text.find('}')?]).filter(|mapping| mapping.parse::<Rule>().is_ok())
 }
 
 #[cfg(test)]

@@ -76,13 +76,14 @@ fn list(folder: &Folder, json: bool) -> Result<()> {
 }
 
 async fn show(folder: &Folder, name: &str, json: bool) -> Result<()> {
-    let mut preset = known()?.require(name)?.clone();
-    let registry = Registry::from_name(name);
+    let (mut known, whole) = (known()?, name.split(':').next().unwrap_or_default());
+    let registry = Registry::from_name(whole);
     if let Some(registry) = registry
-        && file(folder, &preset)?.is_none()
+        && file(folder, &*known.require(whole)?)?.is_none()
     {
-        preset = super::discover(registry, folder, &Place::all(None, None)).await?;
+        known.insert(super::discover(registry, folder, &Place::all(None, None)).await?);
     }
+    let preset = known.require(name)?;
     let mut out = io::stdout();
     if json {
         return Ok(writeln!(out, "{}", describe(folder, &preset)?)?);

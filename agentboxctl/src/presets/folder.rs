@@ -42,9 +42,9 @@ impl Folder {
     /// A file may replace one of `shipped` under any of its names.
     pub fn read(&self, shipped: &Presets) -> Result<Vec<Preset>> {
         let files = self.files()?;
-        refuse_duplicates(
-            files.iter().map(|(name, path)| (shipped.get(name).map_or(name, |it| &it.name), path)),
-        )?;
+        refuse_duplicates(files.iter().map(|(name, path)| {
+            (shipped.get(name).map_or(name.clone(), |it| it.name.clone()), path)
+        }))?;
         let read = |(name, path): (String, PathBuf)| {
             // No sandbox can write to our own folder, but one may to where a link in it leads.
             let is_linked = path.ancestors().take(2).any(Path::is_symlink);
@@ -73,7 +73,7 @@ impl Folder {
             }
         }
         files.sort();
-        refuse_duplicates(files.iter().map(|(name, path)| (name, path)))?;
+        refuse_duplicates(files.iter().map(|(name, path)| (name.clone(), path)))?;
         Ok(files)
     }
 
@@ -108,10 +108,10 @@ impl Folder {
     }
 }
 
-fn refuse_duplicates<'a>(files: impl Iterator<Item = (&'a String, &'a PathBuf)>) -> Result<()> {
+fn refuse_duplicates<'a>(files: impl Iterator<Item = (String, &'a PathBuf)>) -> Result<()> {
     let mut seen = BTreeMap::new();
     for (name, other) in files {
-        if let Some(one) = seen.insert(name, other) {
+        if let Some(one) = seen.insert(name.clone(), other) {
             bail!("{one:?} and {other:?} are both the preset {name:?}; remove one");
         }
     }

@@ -128,7 +128,10 @@ impl Plan {
             check_exposure(&workload, &CALLER)?;
         }
 
-        let mut network = args.policy.over(settings.network, trust::read)?;
+        // Read once, since it may be a pipe.
+        let policy_text = args.policy.policy.as_deref().map(trust::read).transpose()?;
+        let read = |_: &Path| Ok(policy_text.clone().unwrap_or_default());
+        let mut network = args.policy.over(settings.network, read)?;
         if args.audit {
             network.mode = Mode::Audit;
         }
@@ -148,7 +151,14 @@ impl Plan {
             true => network.expand(&presets::known()?)?,
             false => expand(&network, &confinement, &mut workload).await?,
         };
-        let credentials = select_credentials(settings.credentials, &confinement, &mut workload)?;
+        let mut credentials = settings.credentials;
+        if let Some(path) = &args.policy.policy {
+            credentials.extend(credentials::named_by_policy(
+                policy_text.as_deref().unwrap_or_default(),
+                path,
+            )?);
+        }
+        let credentials = select_credentials(credentials, &confinement, &mut workload)?;
 
         let args_at =
             Some(settings.command.len()).filter(|&at| at > 0 && program == Program::Agent);

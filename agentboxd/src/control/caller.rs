@@ -1,6 +1,6 @@
 //! Who is calling, according to the kernel.
 
-use std::os::fd::BorrowedFd;
+use std::{os::fd::BorrowedFd, sync::Arc};
 
 use agentbox_api::{Error, GROUP};
 use nix::unistd::Group;
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::{
     host::{process::Process, slice},
-    sandbox::Registry,
+    sandbox::{Registry, Sandbox},
 };
 
 /// Root, or a member of the group, outside any sandbox.
@@ -23,6 +23,14 @@ pub fn group() -> Option<u32> {
 }
 
 impl Caller {
+    /// The sandbox of a name or id, if this is its holder.
+    pub fn held(&self, registry: &Mutex<Registry>, sandbox: &str) -> Result<Arc<Sandbox>, Error> {
+        let sandbox = registry.lock().find(self.uid, sandbox)?;
+        let refusal =
+            || Error::NotPermitted("only the process that made the sandbox may do this".into());
+        (sandbox.holder == self.process).then_some(sandbox).ok_or_else(refusal)
+    }
+
     /// The error says why the caller is refused.
     pub fn new(registry: &Mutex<Registry>, uid: u32, pid: u32) -> Result<Self, String> {
         let inspect = || {

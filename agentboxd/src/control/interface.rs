@@ -17,7 +17,7 @@ use crate::{
     sandbox::Sandbox,
     supervisor::{
         Supervisor,
-        adoption::{Stage, adopt},
+        adoption::{Stage, adopt, stage_view},
         broker,
         change::PolicyEditor,
         create::create,
@@ -84,12 +84,7 @@ impl Interface {
         call: &Header<'_>,
         sandbox: &str,
     ) -> Result<Arc<Sandbox>, Error> {
-        match self.find(bus, call, sandbox).await? {
-            (sandbox, caller) if sandbox.holder == caller.process => Ok(sandbox),
-            _ => Err(Error::NotPermitted(
-                "only the process that made the sandbox may do this".into(),
-            )),
-        }
+        self.caller(bus, call).await?.held(&self.supervisor.registry, sandbox)
     }
 
     fn editor<'a>(&'a self, sandbox: &'a Sandbox) -> PolicyEditor<'a> {
@@ -123,6 +118,16 @@ impl Interface {
         let supervisor = self.root(bus, &call).await?;
         let task = async move { adopt(&supervisor, adoption, Stage::Created).await };
         outcome(tokio::spawn(task)).await?.map_err(failed)
+    }
+
+    async fn stage_view(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        policy: &str,
+    ) -> Result<String, Error> {
+        let folder = stage_view(&self.root(bus, &call).await?.config.fleet(), policy);
+        Ok(folder.map_err(failed)?.unwrap_or_default().display().to_string())
     }
 
     async fn reload(

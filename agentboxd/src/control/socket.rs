@@ -12,7 +12,7 @@ use std::{
 };
 
 use agentbox_api::{
-    GROUP, OBJECT_PATH,
+    Error, GROUP, OBJECT_PATH,
     paths::{CONTROL_SOCKET, READY_FIFO},
 };
 use anyhow::{Context, Result};
@@ -33,7 +33,10 @@ use super::{
     metered,
     quota::{Quota, Quotas},
 };
-use crate::{host::files, supervisor::Supervisor};
+use crate::{
+    host::files,
+    supervisor::{Supervisor, inspection::InspectionInterface},
+};
 
 /// For the handshake, and for a refused caller to hear why.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -130,8 +133,13 @@ async fn serve_connection(
     };
     let socket = metered::split(stream, slot.context(TOO_MANY)?, quota.bytes);
     let is_refused = caller.is_err();
+    let (broker, registry) = (caller.clone(), supervisor.registry.clone());
+    let inspection = InspectionInterface::new(supervisor.dns.clone(), move |sandbox| {
+        broker.clone().map_err(Error::NotPermitted)?.held(&registry, sandbox)
+    });
     let interface = Interface { supervisor, peer: Peer::Socket(caller) };
-    let builder = Builder::socket(socket).server(Guid::generate()).p2p();
+    let builder =
+        Builder::socket(socket).server(Guid::generate()).p2p().serve_at(OBJECT_PATH, inspection);
     let connection =
         timeout(HANDSHAKE_TIMEOUT, builder.serve_at(OBJECT_PATH, interface).build()).await??;
     if is_refused {

@@ -9,6 +9,8 @@ use jiff::Timestamp;
 
 use crate::{clock, policy::Rejection};
 
+const MAX_REQUEST_CHARS: usize = 512;
+
 #[derive(Clone, Debug)]
 pub struct Denial {
     pub time: Timestamp,
@@ -21,12 +23,14 @@ pub struct Denial {
     /// For a lookup, what it asked for.
     pub query: Option<RecordType>,
     pub process: Option<agentbox_ebpf::Process>,
-    /// The deny rule that matched.
+    /// The deny rule that matched, or for an unlisted request a rule that would allow it.
     pub rule: Option<Rule>,
-    /// For an outage, what failed.
+    /// For an outage, what failed. For an inspected request, what is wrong with it.
     pub cause: Option<String>,
-    /// What the credential broker refused, and why.
+    /// The method and path that the broker refused.
     pub request: Option<String>,
+    /// Whether that was on an inspected connection. The answer at a base URL explains itself.
+    pub is_inspected: bool,
     pub enforced: bool,
 }
 
@@ -46,6 +50,7 @@ impl Denial {
             rule: None,
             cause: None,
             request: None,
+            is_inspected: false,
             enforced: true,
         }
     }
@@ -61,7 +66,27 @@ impl Denial {
 }
 
 /// A process's name, which the sandbox chose, as printable ASCII.
-pub(super) fn command(padded: &[u8]) -> Option<String> {
+pub fn command(padded: &[u8]) -> Option<String> {
     let name = padded.split(|&byte| byte == 0).next()?;
     (!name.is_empty()).then(|| name.escape_ascii().to_string())
+}
+
+/// A broker's text, as short and printable ASCII.
+pub fn printable(text: &str) -> String {
+    let escaped = text.chars().flat_map(|c| {
+        let is_plain = matches!(c, ' '..='~');
+        is_plain.then_some(c).into_iter().chain(c.escape_default().filter(move |_| !is_plain))
+    });
+    escaped.take(MAX_REQUEST_CHARS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_logged_request_is_short_and_printable() {
+        assert_eq!(printable("GET /'a\n\x1bé"), r"GET /'a\n\u{1b}\u{e9}");
+        assert_eq!(printable(&"\n".repeat(9999)).len(), MAX_REQUEST_CHARS);
+    }
 }

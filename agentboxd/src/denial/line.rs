@@ -18,6 +18,14 @@ pub fn line(denial: &Denial, sandbox: &SandboxName, needs_sudo: bool) -> Option<
     let at =
         |host, port| Destination { host, port, protocol: denial.protocol.unwrap_or(Protocol::Tcp) };
     let what = host.clone().map(|host| at(host, denial.port).to_string()).unwrap_or_default();
+    let what = match denial.request.as_ref().and_then(|request| request.split_once(' ')) {
+        Some((method, path)) if denial.is_inspected => {
+            let site =
+                host.clone().map(|it| at(it, denial.port.filter(|it| !matches!(it, 80 | 443))));
+            format!("{method} {}{path}", site?)
+        }
+        _ => what,
+    };
     let address = denial.address.map(|address| address.to_string()).unwrap_or_default();
     let sudo = if needs_sudo { "sudo " } else { "" };
     let run = |command: String| {
@@ -25,8 +33,8 @@ pub fn line(denial: &Denial, sandbox: &SandboxName, needs_sudo: bool) -> Option<
     };
     let allow = |rule: &str| match &denial.name {
         Some(name) if !name.is_hostname() => "No rule can allow a name of this form.".into(),
-        // Brackets are a pattern to the shell.
-        _ if rule.starts_with('[') => run(format!("allow {sandbox} '{rule}'")),
+        // Brackets and braces are patterns to the shell.
+        _ if rule.starts_with(['[', '{']) => run(format!("allow {sandbox} '{rule}'")),
         // Without a dot, `allow` would take the name for that of a preset, if there is one.
         _ if !rule.contains(['.', ':']) => run(format!("allow {sandbox} {rule}.")),
         _ => run(format!("allow {sandbox} {rule}")),
@@ -41,8 +49,21 @@ pub fn line(denial: &Denial, sandbox: &SandboxName, needs_sudo: bool) -> Option<
 
     let text = match denial.reason {
         // The broker's HTTP response explains these.
-        Reason::Credential => return None,
-        Reason::Ceiling | Reason::DenyRule if denial.kind == Kind::Request => return None,
+        _ if denial.kind == Kind::Request && !denial.is_inspected => return None,
+        Reason::Credential => format!(
+            "{what} {POLICY}: {}. {FINAL} Use the key in this sandbox's environment, or none.",
+            denial.cause.as_deref()?
+        ),
+        Reason::AmbiguousRequest => format!(
+            "{what} {POLICY}: {}, so it cannot be judged. Retrying will not help, and no rule \
+             can allow it.",
+            denial.cause.as_deref()?
+        ),
+        Reason::UnlistedRequest => {
+            let advice = denial.rule.as_ref().map(|rule| allow(&rule.to_string()));
+            let advice = advice.unwrap_or_else(|| run(format!("edit {sandbox}")));
+            format!("{what} {POLICY}: the host is allowed, but not this request. {FINAL} {advice}")
+        }
         Reason::SearchSuffix | Reason::MalformedQuery => return None,
         Reason::UnlistedName if denial.name.as_ref().is_some_and(is_reverse) => return None,
         Reason::UnlistedName => format!("{what} {POLICY}. {FINAL} {}", allow(&name_rule)),
@@ -180,7 +201,7 @@ mod tests {
                 ..Denial::new(Kind::Connect, reason)
             })
         });
-        assert_eq!(lines.iter().flatten().collect::<HashSet<_>>().len(), Reason::ALL.len() - 3);
+        assert_eq!(lines.iter().flatten().collect::<HashSet<_>>().len(), Reason::ALL.len() - 2);
     }
 
     #[test]

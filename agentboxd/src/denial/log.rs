@@ -101,6 +101,7 @@ impl RunLog {
             earlier.count += 1;
             return None;
         }
+        let rule = denial.rule.as_ref().map(ToString::to_string);
         let entry = Entry {
             name: denial.name.clone(),
             address: denial.address,
@@ -109,8 +110,12 @@ impl RunLog {
             pid: denial.process.map(|process| process.pid as u32).filter(|&pid| pid != 0),
             command: denial.command(),
             reason: Some(denial.reason),
-            rule: denial.rule.as_ref().map(ToString::to_string),
-            request: denial.request.clone(),
+            rule: rule.clone().filter(|_| denial.reason != Reason::UnlistedRequest),
+            missing_rule: rule.filter(|_| denial.reason == Reason::UnlistedRequest),
+            request: denial.request.as_ref().map(|request| match &denial.cause {
+                Some(cause) => format!("{request}: {cause}"),
+                None => request.clone(),
+            }),
             enforced: denial.enforced,
             ..self.entry(denial.kind, denial.time, 1)
         };
@@ -205,6 +210,7 @@ impl RunLog {
             reason: None,
             rule: None,
             request: None,
+            missing_rule: None,
             change: None,
             uid: None,
             enforced: true,

@@ -14,7 +14,7 @@ mod recorder;
 pub use self::{
     allowed::{AllowedLog, CountedFlow},
     announce::Announcer,
-    event::Denial,
+    event::{Denial, command, printable},
     notices::NoticeQueue,
     recorder::{DenialRecorder, DenialSinks},
 };

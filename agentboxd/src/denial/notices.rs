@@ -68,8 +68,14 @@ impl NoticeQueue {
         }
         // One name may have many addresses, and clients try them all.
         let address = denial.address.filter(|_| denial.name.is_none());
-        let key =
-            queue.hasher.hash_one((process, &denial.name, address, denial.port, denial.reason));
+        let key = queue.hasher.hash_one((
+            process,
+            &denial.name,
+            address,
+            denial.port,
+            denial.reason,
+            &denial.request,
+        ));
         if queue.lines.len() < MAX_LINES && queue.seen.insert(key) {
             queue.lines.push_back((process, line));
             queue.queued += 1;

@@ -2,6 +2,7 @@
 //! walls, and only then replies.
 
 mod answer;
+mod bind;
 mod local_names;
 mod lookup;
 mod message;
@@ -12,4 +13,4 @@ mod sockets;
 mod throttle;
 mod upstream;
 
-pub use self::{resolver::DnsContext, server::serve, sockets::Sockets};
+pub use self::{bind::bind_names, resolver::DnsContext, server::serve, sockets::Sockets};

@@ -8,7 +8,7 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
-    path::Path,
+    path::{Path, PathBuf},
     thread,
 };
 
@@ -34,6 +34,8 @@ use super::{process::Process, sys};
 
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const COPY: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE.union(OpenTreeFlags::OPEN_TREE_CLOEXEC);
+const BY_DESCRIPTOR: MoveMountFlags =
+    MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH.union(MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH);
 const SEALED: u64 = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
 
 /// What became of one mask.
@@ -94,6 +96,32 @@ impl MntNs {
         outcomes.await?
     }
 
+    /// Mounts a file of the daemon's, read-only, over the first of `targets` that is below `root`.
+    pub async fn replace(
+        self,
+        root: String,
+        targets: &'static [&str],
+        file: PathBuf,
+    ) -> Result<()> {
+        let (report, outcome) = oneshot::channel();
+        let replace = move || -> Result<()> {
+            let tree = open_tree(CWD, &file, COPY)?;
+            sys::change_mounts(tree.as_fd(), SEALED, libc::MS_PRIVATE)?;
+            sys::unshare_folders()?;
+            self.enter().context("cannot enter the sandbox's mount namespace")?;
+            let root = rustix::fs::open(format!("/{root}"), PATH_ONLY, Mode::empty())?;
+            let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+            let open = |path: &&str| openat2(&root, *path, PATH_ONLY, Mode::empty(), resolve).ok();
+            let target = targets.iter().find_map(open).context("it has none of the usual files")?;
+            // The image may lead into a volume, whose mount may be shared with the host.
+            let whole = rustix::fs::open("/", PATH_ONLY, Mode::empty())?;
+            sys::change_mounts(whole.as_fd(), 0, libc::MS_SLAVE)?;
+            Ok(move_mount(&tree, "", &target, "", BY_DESCRIPTOR)?)
+        };
+        thread::Builder::new().spawn(move || drop(report.send(replace())))?;
+        outcome.await?
+    }
+
     fn enter(&self) -> io::Result<()> {
         Ok(move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Mount))?)
     }
@@ -142,9 +170,7 @@ impl Visit {
         let Some(tree) = tree else { return Ok(Outcome::AlreadyCovered) };
         // A copy starts as a peer of its original.
         sys::change_mounts(tree.as_fd(), SEALED, libc::MS_PRIVATE)?;
-        let flags =
-            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-        match move_mount(&tree, "", &target, "", flags) {
+        match move_mount(&tree, "", &target, "", BY_DESCRIPTOR) {
             Ok(()) => Ok(Outcome::Mounted),
             Err(Errno::NOENT) => Ok(Outcome::Missing),
             Err(error) => Err(error.into()),

@@ -16,6 +16,7 @@ pub mod netns;
 pub mod network;
 pub mod privileges;
 pub mod process;
+pub mod roots;
 pub mod runtime;
 pub mod slice;
 pub mod sys;

@@ -2,8 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
-    io::Read,
+    fs,
     net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6},
     os::unix::fs::MetadataExt,
     sync::Arc,
@@ -12,12 +11,10 @@ use std::{
 
 use agentbox_policies::DomainName;
 use resolv_conf::ScopedIp;
-use rustix::fs::{Mode, OFlags, ResolveFlags};
 use serde::{Deserialize, Serialize};
 
 use super::process::Process;
 
-const MAX_CONTAINER_FILE_BYTES: u64 = 1 << 20;
 const MAX_HOSTS: usize = 4096;
 const MAX_SERVERS: usize = 3;
 /// A burst of lookups needs only one `stat` of a file.
@@ -31,19 +28,7 @@ pub trait NameFile: Sized {
 
     /// The file below `root`, as `process` sees that. Its links cannot lead out.
     fn of(process: Process, root: &str) -> Self {
-        let read = |pid| {
-            let root = File::open(format!("/proc/{pid}/root/{root}"))?;
-            let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-            let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-            let file =
-                File::from(rustix::fs::openat2(root, Self::PATH, flags, Mode::empty(), resolve)?);
-            let mut text = Vec::new();
-            if file.metadata()?.is_file() {
-                file.take(MAX_CONTAINER_FILE_BYTES).read_to_end(&mut text)?;
-            }
-            Ok(text)
-        };
-        Self::parse(&process.open(read).unwrap_or_default())
+        Self::parse(&process.read_inside(root, Self::PATH).unwrap_or_default())
     }
 }
 

@@ -11,6 +11,7 @@ use procfs_core::{
     FromRead, ProcessCGroups,
     process::{Stat, Status},
 };
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::process::{
     Pid, PidfdFlags, PidfdGetfdFlags, Signal, pidfd_getfd, pidfd_open, pidfd_send_signal,
 };
@@ -18,6 +19,8 @@ use serde::{Deserialize, Serialize};
 use tokio::io::Interest;
 
 use super::sys;
+
+const MAX_INSIDE_BYTES: u64 = 1 << 20;
 
 /// A pid, and when its process started, in the ticks of `/proc`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -113,6 +116,22 @@ impl Process {
 
     pub fn status(self) -> io::Result<Status> {
         parse(&self.read("status")?)
+    }
+
+    /// The start of a file below `root`, as it sees that. Links cannot lead out, and anything but a
+    /// regular file reads as empty.
+    pub fn read_inside(self, root: &str, path: &str) -> io::Result<Vec<u8>> {
+        self.open(|pid| {
+            let root = File::open(format!("/proc/{pid}/root/{root}"))?;
+            let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+            let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+            let file = File::from(openat2(root, path, flags, Mode::empty(), resolve)?);
+            let mut text = Vec::new();
+            if file.metadata()?.is_file() {
+                file.take(MAX_INSIDE_BYTES).read_to_end(&mut text)?;
+            }
+            Ok(text)
+        })
     }
 
     /// A file of its folder in `/proc`.

@@ -19,6 +19,7 @@ use ipnet::IpNet;
 use super::{
     flows::FlowCounts,
     hooks::Hooks,
+    inspectors::Inspectors,
     protocol::{PROTOCOLS, protocol_number},
 };
 use crate::{clock, host::cgroup::CgroupId, policy::Target};
@@ -33,6 +34,7 @@ type Senders = HashMap<MapData, SenderKey, Sender>;
 
 pub struct Maps {
     pub flows: FlowCounts,
+    pub inspectors: Inspectors,
     sandboxes: HashMap<MapData, u64, ebpf::Sandbox>,
     grants: LpmTrie<MapData, GrantKey, Grant>,
     names: LpmTrie<MapData, NameKey, Grant>,
@@ -49,6 +51,7 @@ impl Maps {
     pub fn take(hooks: &mut Hooks) -> Result<Self> {
         Ok(Self {
             flows: FlowCounts::take(hooks)?,
+            inspectors: Inspectors::take(hooks)?,
             sandboxes: hooks.take_map("sandboxes")?.try_into()?,
             grants: hooks.take_map("grants")?.try_into()?,
             names: hooks.take_map("names")?.try_into()?,
@@ -81,6 +84,7 @@ impl Maps {
         let mut remove = || {
             ignore(libc::ENOENT, self.sandboxes.remove(&id.0))?;
             self.flows.remove(id)?;
+            self.inspectors.remove(id)?;
             // Last, since it is what tells the next daemon that something is left.
             anyhow::Ok(ignore(libc::ENOENT, self.budgets.remove(&id.0))?)
         };
@@ -196,13 +200,16 @@ fn ignore(errno: i32, result: Result<(), MapError>) -> Result<(), MapError> {
 const KEY_BITS: u32 = 8 * size_of::<GrantKey>() as u32;
 
 fn key(id: CgroupId, target: &Target, protocol: Protocol) -> Key<GrantKey> {
+    let nowhere = IpAddr::from(Ipv6Addr::UNSPECIFIED).into();
     let (kind, network) = match *target {
         Target::Listed(network) => (ebpf::GRANT_LISTED, network),
         Target::Learned(address) => (ebpf::GRANT_LEARNED, address.into()),
         Target::Unchecked(address) | Target::Name(address, _) => {
             (ebpf::GRANT_UNCHECKED, address.into())
         }
-        Target::Host => (ebpf::GRANT_HOST, IpAddr::from(Ipv6Addr::UNSPECIFIED).into()),
+        Target::Inspected(address) => (ebpf::GRANT_INSPECTED, address.into()),
+        Target::Host => (ebpf::GRANT_HOST, nowhere),
+        Target::InspectedPorts => (ebpf::GRANT_INSPECTED_PORTS, nowhere),
     };
     let data = GrantKey {
         sandbox: id.0.to_ne_bytes(),
@@ -222,6 +229,8 @@ fn target_of(key: &Key<GrantKey>) -> (CgroupId, Target) {
         ebpf::GRANT_LISTED => Target::Listed(IpNet::new_assert(data.ip(), length)),
         ebpf::GRANT_LEARNED => Target::Learned(data.ip()),
         ebpf::GRANT_UNCHECKED => Target::Unchecked(data.ip()),
+        ebpf::GRANT_INSPECTED => Target::Inspected(data.ip()),
+        ebpf::GRANT_INSPECTED_PORTS => Target::InspectedPorts,
         _ => Target::Host,
     };
     (CgroupId(u64::from_ne_bytes(data.sandbox)), target)
@@ -278,7 +287,13 @@ mod tests {
     fn a_key_reads_back_as_its_target() {
         let listed = ["0.0.0.0/0", "::/0", "192.0.2.0/24", "2001:db8::1/128"];
         let listed = listed.map(|network| Target::Listed(network.parse().unwrap()));
-        let others = [Target::Learned("192.0.2.1".parse().unwrap()), Target::Host];
+        let address = "192.0.2.1".parse().unwrap();
+        let others = [
+            Target::Learned(address),
+            Target::Inspected(address),
+            Target::Host,
+            Target::InspectedPorts,
+        ];
         for target in listed.into_iter().chain(others) {
             let id = CgroupId(0x0102_0304_0506);
             assert_eq!(target_of(&key(id, &target, Protocol::Udp)), (id, target));

@@ -5,6 +5,7 @@ mod disconnect;
 mod flows;
 mod handle;
 pub mod hooks;
+pub mod inspectors;
 pub mod maps;
 pub mod namespace;
 mod namespaces;

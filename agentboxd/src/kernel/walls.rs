@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use agentbox_ebpf::{self as ebpf, SANDBOX_AUDIT, SANDBOX_HOST_NETWORK};
+use agentbox_ebpf::{self as ebpf, SANDBOX_AUDIT, SANDBOX_HOST_NETWORK, SANDBOX_INSPECTS};
 use agentbox_policies::{Mode, Moment, Policy, Ports, Protocol};
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -45,6 +45,22 @@ impl Walls {
         self.entry.resolver_ports
     }
 
+    pub fn maps(&self) -> &Arc<Mutex<Maps>> {
+        &self.maps
+    }
+
+    /// Has the hooks look whether a connection to one of these ports must go to the broker.
+    pub fn set_inspected_ports(&mut self, ports: &Ports) -> Result<()> {
+        if !ports.is_empty() || self.grants.contains_key(&Target::InspectedPorts) {
+            self.set_grant(Target::InspectedPorts, Some(ports))?;
+        }
+        let flags = self.flags_with(SANDBOX_INSPECTS, !ports.is_empty());
+        if flags == self.entry.flags {
+            return Ok(());
+        }
+        self.set_entry(ebpf::Sandbox { flags, ..self.entry })
+    }
+
     /// Moves the second wall to `namespace`, and steers DNS to these ports there.
     pub fn attach_namespace(
         &mut self,
@@ -66,8 +82,13 @@ impl Walls {
     }
 
     /// The ports that DNS answers have opened on an address.
-    pub fn learned(&self, address: IpAddr) -> Option<&Ports> {
+    fn learned(&self, address: IpAddr) -> Option<&Ports> {
         self.grants.get(&Target::Learned(address))?.as_ref()
+    }
+
+    /// Whether a DNS answer has opened an address, if only through the broker.
+    pub fn is_learned(&self, address: IpAddr) -> bool {
+        self.learned(address).is_some() || self.grants.contains_key(&Target::Inspected(address))
     }
 
     /// Opens these ports as well as those that are open. If it fails, nothing has changed.

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use agentbox_api::Backend;
 use agentbox_policies::{
-    DomainName, Mode, Moment, Policy, Ports, Protocol, Reason, Refusal, Rule, Rules, Span,
+    DomainName, Mode, Moment, Policy, Ports, Protocol, Reason, Refusal, RequestPolicy, Rule, Rules,
+    Span,
 };
 
 use super::fleet::Fleet;
@@ -17,6 +18,10 @@ pub struct CompiledPolicy {
     pub enforced: Policy,
     /// In audit mode, the sandbox's own rules. Traffic that they would deny passes, and is logged.
     pub audited: Option<Policy>,
+    /// The hosts and ports that may have to be inspected. With none, the sandbox needs no CA.
+    pub inspected_hosts: Vec<Rule>,
+    /// When the next timed change ends.
+    pub next_change: Option<Moment>,
     /// The administrator's deny rules.
     forbidden: Vec<Rule>,
 }
@@ -49,13 +54,27 @@ impl CompiledPolicy {
         if backend == Backend::Container {
             check_relayable(&own.host_ports(now))?;
         }
-        Ok(match own.mode() {
-            Mode::Enforce => Self { enforced: own, audited: None, forbidden },
-            Mode::Audit => {
-                let enforced = rules.bind(fleet.compile_bounds(Mode::Audit));
-                Self { enforced, audited: Some(own), forbidden }
-            }
-        })
+        let ceiling = fleet.ceiling.iter().flat_map(|ceiling| &ceiling.allow);
+        let inspected_hosts = rules.inspected(forbidden.iter().chain(ceiling));
+        let next_change = rules.timed().iter().map(|change| change.until).min();
+        let (enforced, audited) = match own.mode() {
+            Mode::Enforce => (own, None),
+            Mode::Audit => (rules.bind(fleet.compile_bounds(Mode::Audit)), Some(own)),
+        };
+        Ok(Self { enforced, audited, inspected_hosts, next_change, forbidden })
+    }
+
+    /// The TCP ports of a name on which requests are inspected.
+    pub fn inspected(&self, name: &DomainName, now: Moment) -> Ports {
+        if self.inspected_hosts.is_empty() {
+            return Ports::default();
+        }
+        self.own().inspected(name, now)
+    }
+
+    /// The rules for the requests to one port of a name.
+    pub fn for_requests(&self, name: &DomainName, port: u16, now: Moment) -> RequestPolicy {
+        self.own().for_requests(name, port, &self.forbidden, now)
     }
 
     /// What the sandbox's rules allow, enforced or not.

@@ -23,13 +23,19 @@ pub enum Target {
     Name(IpAddr, DomainName),
     /// A learned address, whatever the server name.
     Unchecked(IpAddr),
+    /// An address of an inspected name. Connections to it go to the broker.
+    Inspected(IpAddr),
+    /// Every port on which some name is inspected. This opens nothing.
+    InspectedPorts,
 }
 
 impl Target {
     /// The address, for the targets that the check of server names reads.
     pub fn checked_address(&self) -> Option<IpAddr> {
         match self {
-            Self::Name(address, _) | Self::Unchecked(address) => Some(*address),
+            Self::Name(address, _) | Self::Unchecked(address) | Self::Inspected(address) => {
+                Some(*address)
+            }
             _ => None,
         }
     }
@@ -54,6 +60,11 @@ impl Grants {
         ports: Ports,
         expires: Moment,
     ) {
+        let inspected = ports.within(&inputs.policy.inspected(chain.origin(), inputs.now));
+        let ports = ports.without(&inspected);
+        if !inspected.is_empty() {
+            merge(&mut self.server_names, Target::Inspected(address), inspected.expiring(expires));
+        }
         let unchecked =
             inputs.policy.enforced.unchecked(chain.origin(), address, &ports, inputs.now);
         merge(&mut self.addresses, address, ports.clone().expiring(expires));
@@ -123,6 +134,17 @@ mod tests {
         let a = &names[&Target::Name(SERVER, "a.test".parse().unwrap())];
         assert_eq!(a.find(Protocol::Tcp, 443).unwrap().expires, Moment::NEVER);
         assert!(a.find(Protocol::Tcp, 22).is_none());
+    }
+
+    #[test]
+    fn an_inspected_port_leads_to_the_broker_and_is_open_in_neither_wall() {
+        let mut fixture = Fixture::new("allow: [{host: a.test, methods: GET}, 'a.test:22']");
+        fixture.bind("a.test", SERVER, 2000);
+        assert_eq!([22, 443].map(|port| expiry(&fixture, SERVER, port).is_some()), [true, false]);
+        let names = all(&fixture.inputs()).server_names;
+        let has_https = |target| names[&target].find(Protocol::Tcp, 443).is_some();
+        assert!(has_https(Target::Inspected(SERVER)));
+        assert!(!has_https(Target::Name(SERVER, "a.test".parse().unwrap())));
     }
 
     #[test]

@@ -14,6 +14,7 @@ pub mod grants;
 mod inputs;
 pub mod lookup;
 mod parse;
+pub mod route;
 pub mod upstream;
 
 pub use self::{

@@ -120,6 +120,7 @@ impl Firewall {
     pub fn apply(&mut self) -> Result<()> {
         let inputs = self.inputs();
         let (Grants { addresses, server_names }, now) = (grants::all(&inputs), inputs.now);
+        self.walls.set_inspected_ports(&Ports::of_rules(&self.policy.inspected_hosts))?;
         self.walls.set_names(server_names, |_| true)?;
         self.walls.set_policy(&self.policy.enforced, addresses, now)
     }
@@ -213,8 +214,7 @@ impl Firewall {
     pub fn learned_addresses(&self) -> Vec<LearnedAddress> {
         let now = clock::now();
         let bindings = self.bindings.iter();
-        let open =
-            bindings.filter(|it| it.expires > now && self.walls.learned(it.address).is_some());
+        let open = bindings.filter(|it| it.expires > now && self.walls.is_learned(it.address));
         Vec::from_iter(open.map(|binding| LearnedAddress {
             address: binding.address.to_string(),
             name: binding.chain.origin().to_string(),

@@ -10,7 +10,9 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::{firewall::Firewall, init_socket::InitSocket, masks::Masks, tasks::Tasks};
+use super::{
+    firewall::Firewall, init_socket::InitSocket, inspection::Inspection, masks::Masks, tasks::Tasks,
+};
 use crate::{
     clock,
     denial::{AllowedLog, Denial, DenialRecorder, DenialSinks, NoticeQueue},
@@ -40,6 +42,7 @@ pub struct Sandbox {
     pub allowed: Mutex<AllowedLog>,
     pub notices: NoticeQueue,
     pub init_socket: Mutex<InitSocket>,
+    pub inspection: Mutex<Inspection>,
     /// Unlike the other locks, it is held while a thread places them, and from then until the gate
     /// has recorded a new init.
     pub masks: tokio::sync::Mutex<Masks>,
@@ -72,6 +75,7 @@ impl Sandbox {
             notices: NoticeQueue::default(),
             init_socket: Mutex::new(InitSocket::new(&record.id)),
             record: Mutex::new(record),
+            inspection: Default::default(),
             masks: Default::default(),
             tasks: Tasks::new(),
             lookups: Counter::default(),
@@ -99,12 +103,11 @@ impl Sandbox {
         self.firewall.lock().walls.namespace().cloned()
     }
 
-    /// Logs a denial, and has it explained to the process that met it.
-    pub fn deny(&self, denial: &Denial) {
-        let line = self.denials.lock().record(denial);
-        if let Some(line) = line {
-            self.notices.push_line(denial, line);
-        }
+    /// Logs a denial, and has it explained to the process that met it. Returns that explanation.
+    pub fn deny(&self, denial: &Denial) -> Option<String> {
+        let line = self.denials.lock().record(denial)?;
+        self.notices.push_line(denial, line.clone());
+        Some(line)
     }
 
     /// Waits for the next piece of work for the holder.

@@ -2,6 +2,7 @@
 
 mod firewall;
 mod init_socket;
+mod inspection;
 mod managed;
 mod masks;
 mod registry;

@@ -6,6 +6,8 @@ mod journal;
 pub mod paths;
 pub mod record;
 mod record_file;
+pub mod staged;
+pub mod trust;
 mod view;
 
 pub use self::{

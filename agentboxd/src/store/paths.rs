@@ -3,7 +3,7 @@
 //! ```text
 //! /var/lib/agentbox/sandboxes/ID/    sandbox.json, learned.jsonl
 //! /run/agentboxd/sandboxes/ID/       identity.json, init.sock
-//! /run/agentboxd/sandboxes/ID/view/  gate.sock, policy.yaml, denials.jsonl
+//! /run/agentboxd/sandboxes/ID/view/  gate.sock, policy.yaml, denials.jsonl, and the files of a CA
 //! ```
 
 use std::path::{Path, PathBuf};

@@ -48,6 +48,12 @@ pub struct Record {
     /// The process that was given the listener of `init.sock`, at the latest start.
     #[serde(default)]
     pub init: Option<Process>,
+    /// Whether its programs were told, at its start, to trust a CA.
+    #[serde(default)]
+    pub trusts_ca: bool,
+    /// The files inside whose certificates go into its bundle.
+    #[serde(default)]
+    pub trusted_files: Vec<String>,
 }
 
 /// A container that its engine started, outside the slice.
@@ -127,6 +133,8 @@ impl Record {
             tally: DenialCounts::default(),
             time_limit: None,
             init: None,
+            trusts_ca: false,
+            trusted_files: Vec::new(),
         }
     }
 

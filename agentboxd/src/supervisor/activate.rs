@@ -29,7 +29,7 @@ pub fn activate(supervisor: &Supervisor, sandbox: &Arc<Sandbox>) -> Result<()> {
     }
     if sandbox.is_adopted() {
         supervisor.kernel.protect_container(&sandbox.id, &sandbox.cgroup)?;
-        sandbox.tasks.spawn(relay::keep_running(sandbox.clone()));
+        sandbox.tasks.spawn(relay::keep_running(sandbox.clone(), supervisor.dns.clone()));
     } else {
         sandbox.tasks.spawn(gate::serve(arming, sandbox.clone(), gate::listen(&sandbox.id)?));
     }

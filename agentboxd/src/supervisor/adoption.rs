@@ -3,11 +3,12 @@
 use std::{
     fmt,
     net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
     sync::Arc,
 };
 
 use agentbox_api::{Adoption, Backend, SandboxName};
-use agentbox_policies::Mode;
+use agentbox_policies::{Mode, Rules};
 use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -16,6 +17,7 @@ use super::{
     activate::{activate, register},
     arming::NameFiles,
     change::UNKNOWN_POLICY,
+    inspection::ca,
     parts::Supervisor,
     remove::remove,
 };
@@ -23,12 +25,12 @@ use crate::{
     clock,
     host::{
         addresses::HostAddresses, cgroup::Cgroup, mounts::MountTable, name_service::Hosts,
-        privileges, process::Process, runtime, slice,
+        privileges, process::Process, roots, runtime, slice,
     },
     kernel::maps::Maps,
     policy::{CompiledPolicy, Fleet},
     sandbox::Sandbox,
-    store::{Record, RecordFile, record::Adopted},
+    store::{Record, RecordFile, record::Adopted, staged},
 };
 
 /// Where Docker's resolver listens in a container on a network of the user's.
@@ -108,9 +110,16 @@ pub async fn adopt(supervisor: &Arc<Supervisor>, adoption: Adoption, stage: Stag
         Ok(sandbox) => sandbox,
         Err(error) => return cgroup.kill().await.and(Err(error)),
     };
-    if let Err(error) = arm(supervisor, &sandbox, files, stage).await {
+    let armed = async {
+        arm(supervisor, &sandbox, files, stage).await?;
+        ca::install(&sandbox, process, root).await
+    };
+    if let Err(error) = armed.await {
         remove(supervisor, &sandbox).await;
         return Err(error);
+    }
+    if adoption.view.is_none() && sandbox.record.lock().trusts_ca {
+        ca::replace_usual_bundle(&sandbox, process, root).await;
     }
 
     match fleet.policies.get(&adoption.policy) {
@@ -136,6 +145,19 @@ fn is_engines_resolver(server: &SocketAddr, stage: Stage, host: &HostAddresses) 
         || !server.ip().is_loopback() && host.contains(server.ip())
 }
 
+/// A folder for a container with this named policy to mount, if it will have a CA.
+pub fn stage_view(fleet: &Fleet, policy: &str) -> Result<Option<PathBuf>> {
+    let (_, policy) = compile(fleet, policy)?;
+    (!policy.inspected_hosts.is_empty()).then(staged::create).transpose()
+}
+
+/// An unknown name gives a policy that allows nothing.
+fn compile(fleet: &Fleet, name: &str) -> Result<(Rules, CompiledPolicy)> {
+    let rules = fleet.policies.get(name).cloned().unwrap_or_default().into();
+    let policy = CompiledPolicy::new(&rules, Backend::Container, fleet, clock::now());
+    Ok((rules, policy.map_err(|error| anyhow!(error))?))
+}
+
 fn build(
     supervisor: &Supervisor,
     adoption: &Adoption,
@@ -144,13 +166,13 @@ fn build(
     fleet: &Fleet,
     engine_resolver: bool,
 ) -> Result<Arc<Sandbox>> {
-    let rules = fleet.policies.get(&adoption.policy).cloned().unwrap_or_default().into();
-    let policy = CompiledPolicy::new(&rules, Backend::Container, fleet, clock::now())
-        .map_err(|error| anyhow!(error))?;
+    let (rules, policy) = compile(fleet, &adoption.policy)?;
     let name = sandbox_name(adoption.name.as_deref().unwrap_or(&adoption.container));
     let id = supervisor.registry.lock().reserve_id(0, &name)?;
     let record = Record {
         engine_resolver,
+        trusts_ca: adoption.view.is_some() || !policy.inspected_hosts.is_empty(),
+        trusted_files: roots::bounded(adoption.trusted_files.clone()),
         fleet_revision: fleet.revision,
         adopted: Some(Adopted {
             container: adoption.container.clone(),
@@ -160,7 +182,8 @@ fn build(
         }),
         ..Record::new(id.clone(), name, 0, Backend::Container, process, rules)
     };
-    RecordFile::create(record, supervisor.health.clone())
+    (adoption.view.iter().try_for_each(|folder| staged::take(folder.as_ref(), &id)))
+        .and_then(|()| RecordFile::create(record, supervisor.health.clone()))
         .and_then(|record| supervisor.build_sandbox(record, policy, cgroup.clone(), Vec::new()))
         .inspect_err(|_| supervisor.registry.lock().release(&id))
 }

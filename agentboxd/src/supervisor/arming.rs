@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use tokio::task::{JoinSet, spawn_blocking};
 
-use super::{broker, ports};
+use super::{broker, inspection::listeners, ports};
 use crate::{
     dns::{self, DnsContext},
     events::EventReader,
@@ -56,6 +56,7 @@ impl Arming {
         let (sockets, mut tasks) =
             (self.attach(sandbox, &self.kernel.namespaces.host)?, JoinSet::new());
         dns::serve(&self.dns, sandbox, sockets, &mut tasks)?;
+        listeners::open(sandbox)?;
         sandbox.tasks.set_network(tasks);
         Ok(())
     }
@@ -135,6 +136,7 @@ impl Arming {
         dns::serve(&self.dns, sandbox, sockets, &mut tasks)?;
         sandbox.tasks.set_network(tasks);
         broker::listen_in_container(sandbox, &self.kernel.maps)?;
+        listeners::open(sandbox)?;
         ports::forward_host_ports(sandbox)
     }
 

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
 use crate::{
-    denial::Denial,
+    denial::{Denial, printable},
     host::netns::NetNs,
     kernel::maps::Maps,
     policy::{Fleet, Inputs, upstream},
@@ -24,7 +24,6 @@ use crate::{
 /// A container's environment is fixed before it has a namespace to find a free port in. This one
 /// is below the ephemeral ports, and no well-known service has it.
 const CONTAINER_PORT: u16 = 20707;
-const MAX_REQUEST_CHARS: usize = 512;
 
 /// The broker's port in a new sandbox. A container's is opened later, at each start.
 pub(super) fn assign_port(sandbox: &Sandbox, maps: &Mutex<Maps>) -> Result<u16> {
@@ -115,7 +114,7 @@ pub fn log_refusal(sandbox: &Sandbox, refusal: &BrokerRefusal) -> Result<(), Err
         port: upstream.and_then(|upstream| upstream.port),
         protocol: Some(Protocol::Tcp),
         rule,
-        request: Some(escape(&refusal.request)),
+        request: Some(printable(&refusal.request)),
         ..Denial::new(Kind::Request, reason)
     });
     if refusal.lost > 0 {
@@ -134,23 +133,4 @@ fn require_broker(sandbox: &Sandbox) -> Result<(), Error> {
 fn parse(upstream: &str) -> Result<Destination, Error> {
     let parsed = upstream.parse().ok().filter(|it: &Destination| it.port.is_some());
     parsed.ok_or_else(|| Error::Invalid("an upstream is written HOST:PORT".into()))
-}
-
-fn escape(text: &str) -> String {
-    let escaped = text.chars().flat_map(|c| {
-        let is_plain = matches!(c, ' '..='~');
-        is_plain.then_some(c).into_iter().chain(c.escape_default().filter(move |_| !is_plain))
-    });
-    escaped.take(MAX_REQUEST_CHARS).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_logged_request_is_short_and_printable() {
-        assert_eq!(escape("GET /'a\n\x1bé"), r"GET /'a\n\u{1b}\u{e9}");
-        assert_eq!(escape(&"\n".repeat(9999)).len(), MAX_REQUEST_CHARS);
-    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use agentbox_api::{Error, Lease, Request};
-use agentbox_policies::{Network, Rules};
+use agentbox_policies::{Network, Rule, Rules};
 use anyhow::Result;
 
 use super::{
@@ -16,11 +16,13 @@ use super::{
 use crate::{
     clock,
     error::failed,
-    host::{limits::Limit, process::Process, slice},
+    host::{limits::Limit, process::Process, roots, slice},
     policy::{CompiledPolicy, Fleet},
     sandbox::Sandbox,
     store::{Record, RecordFile, paths},
 };
+
+const MAX_INSPECTED_HOSTS: usize = 256;
 
 /// `network` is the request's policy, parsed. If this fails, nothing of the sandbox is left.
 pub async fn create(
@@ -30,13 +32,17 @@ pub async fn create(
     request: Request,
     network: Network,
 ) -> Result<Lease, Error> {
-    let (rules, fleet) = (Rules::from(network), supervisor.config.fleet());
+    let (mut rules, fleet) = (Rules::from(network), supervisor.config.fleet());
+    rules.inspect = inspected_hosts(request.inspect.as_deref().unwrap_or_default())?;
     let policy = CompiledPolicy::new(&rules, request.backend, &fleet, clock::now())
         .map_err(Error::Invalid)?;
     let limits = Limit::all_in(&request).map_err(Error::Invalid)?;
     let quota = supervisor.options.max_sandboxes;
     let (id, name) = supervisor.registry.lock().reserve(owner, request.name, quota)?;
+    let has_ca = !policy.inspected_hosts.is_empty();
     let record = Record {
+        trusts_ca: has_ca,
+        trusted_files: roots::bounded(request.trusted_files.filter(|_| has_ca)),
         has_broker: request.broker.unwrap_or(false),
         fleet_revision: fleet.revision,
         engine_resolver: request.engine_resolver.unwrap_or(false),
@@ -65,9 +71,23 @@ pub async fn create(
         gate: agentbox_api::paths::INIT.into(),
         closes_abstract_sockets: supervisor.kernel.closes_abstract_sockets(),
         broker_port,
+        has_ca: Some(has_ca),
         id,
         name,
     })
+}
+
+fn inspected_hosts(texts: &[String]) -> Result<Vec<Rule>, Error> {
+    if texts.len() > MAX_INSPECTED_HOSTS || texts.iter().any(|text| text.contains('{')) {
+        return Err(Error::Invalid(format!(
+            "credentials can have {MAX_INSPECTED_HOSTS} hosts at most"
+        )));
+    }
+    let parse = |text: &String| {
+        let rule = text.parse::<Rule>().map_err(|error| error.to_string())?;
+        rule.check_inspectable().map(|()| rule)
+    };
+    texts.iter().map(parse).collect::<Result<_, _>>().map_err(Error::Invalid)
 }
 
 /// Returns the broker's port. `fleet` is what the sandbox's policy was compiled with.

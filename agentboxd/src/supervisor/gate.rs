@@ -18,7 +18,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::net::{UnixListener, UnixStream};
 
-use super::{arming::Arming, init, masks, time_limit};
+use super::{arming::Arming, init, inspection::ca, masks, time_limit};
 use crate::{
     host::{files, process::Process},
     sandbox::Sandbox,
@@ -69,6 +69,7 @@ async fn check(
     if !sandbox.record.lock().init.is_some_and(Process::is_alive) {
         masks::place_all(sandbox, &mut wanted, Some(process)).await?;
     }
+    ca::install(sandbox, process, "").await?;
     time_limit::start(sandbox, process);
     init::register(sandbox, process)
 }

@@ -12,6 +12,7 @@ pub mod engines;
 mod gate;
 pub mod housekeeping;
 pub mod init;
+pub mod inspection;
 pub mod masks;
 mod parts;
 pub mod ports;

@@ -19,15 +19,18 @@ use zbus::{
     connection::{AuthMechanism, Builder},
 };
 
-use super::ports;
-use crate::sandbox::Sandbox;
+use super::{
+    inspection::{InspectionInterface, listeners},
+    ports,
+};
+use crate::{dns::DnsContext, sandbox::Sandbox};
 
 /// Owns no file and is in no group. The package makes it; `nobody` stands in without it.
 const USER: &str = "agentbox-relay";
 const NOBODY: u32 = 65534;
 const RETRY: Duration = Duration::from_secs(5);
 
-/// The two D-Bus methods that a relay may call. They apply to its own sandbox, whichever it names.
+/// The two D-Bus methods that a relay may call besides a broker's. They apply to its own sandbox, whichever it names.
 struct RelayInterface(Arc<Sandbox>);
 
 #[zbus::interface(name = "org.agentbox.Daemon1")]
@@ -42,18 +45,22 @@ impl RelayInterface {
 }
 
 /// Runs the relay until this future is dropped.
-pub async fn keep_running(sandbox: Arc<Sandbox>) {
+pub async fn keep_running(sandbox: Arc<Sandbox>, dns: Arc<DnsContext>) {
     let mut level = log::Level::Warn;
     loop {
-        if let Err(error) = run(&sandbox).await {
+        if let Err(error) = run(&sandbox, &dns).await {
             log::log!(level, "{} is not told of its denials: {error:#}", sandbox.name);
             level = log::Level::Debug;
         }
         sleep(RETRY).await;
+        // Those that the last relay had have closed with it.
+        if let Err(error) = listeners::open(&sandbox) {
+            log::debug!("{}: {error:#}", sandbox.name);
+        }
     }
 }
 
-async fn run(sandbox: &Arc<Sandbox>) -> Result<()> {
+async fn run(sandbox: &Arc<Sandbox>, dns: &Arc<DnsContext>) -> Result<()> {
     let (ours, theirs) = UnixStream::pair()?;
     let user = User::from_name(USER).ok().flatten();
     let (uid, gid) = user.map_or((NOBODY, NOBODY), |user| (user.uid.as_raw(), user.gid.as_raw()));
@@ -72,7 +79,9 @@ async fn run(sandbox: &Arc<Sandbox>) -> Result<()> {
     let interface = RelayInterface(sandbox.clone());
     let builder = Builder::unix_stream(ours).server(Guid::generate()).p2p();
     let builder = builder.auth_mechanism(AuthMechanism::Anonymous).serve_at(OBJECT_PATH, interface);
-    let _connection = builder.build().await?;
+    let own = sandbox.clone();
+    let inspection = InspectionInterface::new(dns.clone(), move |_| Ok(own.clone()));
+    let _connection = builder.serve_at(OBJECT_PATH, inspection).build().await?;
     bail!("the relay ended ({})", relay.wait().await?)
 }
 

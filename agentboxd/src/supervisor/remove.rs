@@ -12,7 +12,7 @@ use crate::{
     host::{bpffs, cgroup::Cgroup, files},
     kernel::walls::Walls,
     sandbox::{Sandbox, Unmanaged},
-    store::paths,
+    store::{paths, staged},
 };
 
 /// Kills the sandbox's processes. Its policy stays in force until the last of them has gone.
@@ -52,6 +52,7 @@ pub(super) fn deactivate(supervisor: &Supervisor, sandbox: &Sandbox) {
     sandbox.notices.close();
     sandbox.tasks.abort_all();
     sandbox.init_socket.lock().close();
+    sandbox.inspection.lock().announce_change();
     log_errors(sandbox.firewall.lock().walls.remove());
     sandbox.denials.lock().close();
 }
@@ -70,6 +71,7 @@ pub(super) async fn delete_state(supervisor: &Supervisor, id: &SandboxId) {
 /// Deletes what belongs to no sandbox: left by a crash or a reboot, or made by an engine that
 /// started a container just as its sandbox ended.
 pub(super) fn sweep(supervisor: &Arc<Supervisor>) {
+    staged::sweep();
     let roots = [paths::state_root(), paths::run_root(), bpffs::containers_root()];
     let with_folder = roots.iter().flat_map(|root| paths::ids_in(root));
     let ids: BTreeSet<_> = with_folder.chain(supervisor.kernel.cgroups.list()).collect();

@@ -1,66 +1,63 @@
 //! The policy file of mattolson/agent-sandbox, whose proxy passes HTTP and HTTPS to listed hosts.
 
-use crate::{Network, Node, Presets, Rule, Target, wording::quote};
+mod domains;
+mod secret;
+mod services;
+
+pub use self::secret::Secret;
+use crate::{Network, Node, Rule, Target};
 
 const KEYS: &[&str] = &["services", "domains"];
-const MAPPING: &str = "a mapping here restricts methods, paths or repositories, which agentbox \
-    does not see, and allowing its whole host would widen the policy; if that is what you want, \
-    write the name alone";
 
 pub(crate) fn is_used_by(root: Node<'_>) -> bool {
     root.is_mapping() && root.entries("").iter().any(|(name, ..)| KEYS.contains(name))
 }
 
 /// `None` for a file in our own format.
-pub(crate) fn read(root: Node<'_>) -> Option<Network> {
+pub(crate) fn read(root: Node<'_>) -> Option<(Network, Vec<Secret>)> {
     if !is_used_by(root) {
         return None;
     }
     let file = root.section_with(KEYS, |key| {
         (key == "network").then(|| "use either \"network\", or \"services\" and \"domains\"".into())
     });
-    let mut network = Network::default();
-    let shipped = Presets::builtin();
-    for name in items(file.get("services"), "the name of a service", Ok) {
-        // That proxy passes no SSH, so a preset with other ports would allow more.
-        match shipped.get(name).filter(|preset| !preset.allow.iter().all(is_web)) {
-            Some(preset) => {
-                network.allow.extend(preset.allow.iter().filter(|r| is_web(r)).cloned())
-            }
-            None => network.presets.push(name.into()),
-        }
+    let (mut presets, mut allow, mut secrets) = (Vec::new(), Vec::new(), Vec::new());
+    for service in services::read(file.get("services")) {
+        presets.extend(service.preset);
+        allow.extend(service.rules);
+        secrets.extend(service.secret);
     }
-    network.allow.extend(items(file.get("domains"), "a host name", domain).into_iter().flatten());
-    Some(network)
+    for entry in domains::read(file.get("domains")) {
+        if let Some(replaced) = &entry.replaces {
+            let stays = |rule: &Rule| rule.target() != replaced;
+            allow.retain(stays);
+            secrets.iter_mut().for_each(|secret: &mut Secret| secret.rules.retain(stays));
+        }
+        allow.extend(entry.rules);
+        secrets.extend(entry.secrets);
+    }
+    secrets.retain(|secret| !secret.rules.is_empty());
+    let allow = most_specific_first(allow);
+    Some((Network { presets, allow, ..Network::default() }, secrets))
 }
 
-fn items<'a, T>(list: Node<'a>, expected: &str, parse: fn(&'a str) -> Result<T, String>) -> Vec<T> {
-    let read = |item: Node<'a>| {
-        if item.is_mapping() {
-            item.add_problem(MAPPING);
-        }
-        item.parse(expected, parse)
+/// That proxy judges a host by its most specific entry alone, where our rules add up.
+fn most_specific_first(rules: Vec<Rule>) -> Vec<Rule> {
+    let wildcards = rules.iter().filter_map(|rule| match rule.target() {
+        Target::Wildcard(name) => Some(name.as_str()),
+        _ => None,
+    });
+    let wildcards: std::collections::HashSet<_> = wildcards.collect();
+    let is_below_another = |rule: &Rule| match rule.target() {
+        Target::Name(name) => name.ancestry().any(|parent| wildcards.contains(parent)),
+        Target::Wildcard(name) => name.ancestry().skip(1).any(|parent| wildcards.contains(parent)),
+        _ => false,
     };
-    list.items().into_iter().take_while(|item| item.count_rule()).filter_map(read).collect()
-}
-
-fn domain(text: &str) -> Result<Vec<Rule>, String> {
-    let parse = |text: &str| text.parse::<Rule>().map_err(|error| error.to_string());
-    let rule = parse(text)?;
-    match rule.target() {
-        Target::Name(_) | Target::Wildcard(_) if is_web(&rule) => Ok(vec![rule]),
-        // Without a port, an address would be open on all.
-        Target::Network(range) if is_web(&rule) && range.prefix_len() == range.max_prefix_len() => {
-            let on = |port| parse(&std::net::SocketAddr::new(range.addr(), port).to_string());
-            Ok(vec![on(80)?, on(443)?])
-        }
-        _ => Err(format!(
-            "{} is not a host; ports and ranges need a file with \"network:\" and \"allow:\"",
-            quote(text)
-        )),
-    }
-}
-
-fn is_web(rule: &Rule) -> bool {
-    rule.ports().is_none()
+    let alone = |rule: &Rule| {
+        let is_limited = rule.requests().is_some() || rule.ports().is_some();
+        let mut filter = rule.requests().cloned().unwrap_or_default();
+        filter.only = is_limited && is_below_another(rule);
+        rule.limited_to(filter).unwrap_or_else(|_| rule.clone())
+    };
+    rules.iter().map(alone).collect()
 }

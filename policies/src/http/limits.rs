@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use super::path::{is_below, normalise_path};
+use super::{
+    git::{self, Access},
+    path::{is_below, normalise_path},
+    request::overrides_method,
+};
 
-/// Some servers take the method from one of these parameters.
-const METHOD_PARAMETERS: [&str; 3] = ["_method", "$httpMethod", "$method"];
 const ONLY_GIT: &str = "is for git's fetches and pushes only";
 
 /// The requests that are allowed. `None` is no limit, and an empty list allows nothing.
@@ -19,15 +21,6 @@ pub struct Limits {
     pub is_git: bool,
     /// The repositories that git may use.
     pub repositories: Option<Vec<Repository>>,
-}
-
-/// What git may do with a repository.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Access {
-    /// Fetch.
-    ReadOnly,
-    /// Fetch and push.
-    ReadWrite,
 }
 
 /// A git repository, or all those of one owner, and the access to it.
@@ -45,13 +38,10 @@ impl Limits {
         if matches!(&*method.to_ascii_uppercase(), "TRACE" | "CONNECT") {
             return Err("is never used for this method".into());
         }
-        if let Some(methods) = &self.methods {
-            let mut parameters = form_urlencoded::parse(query.as_bytes());
-            if !methods.iter().any(|it| it == method)
-                || parameters.any(|p| METHOD_PARAMETERS.contains(&&*p.0))
-            {
-                return Err(format!("is limited to the methods {}", list(methods)));
-            }
+        if let Some(methods) = &self.methods
+            && (!methods.iter().any(|it| it == method) || overrides_method(query))
+        {
+            return Err(format!("is limited to the methods {}", list(methods)));
         }
         if let Some(paths) = &self.paths
             && !paths.iter().any(|prefix| is_below(path, prefix))
@@ -62,16 +52,7 @@ impl Limits {
     }
 
     fn check_git(&self, method: &str, path: &str, query: &str) -> Result<(), String> {
-        let (end, needed) = match (method, query) {
-            ("GET", "service=git-upload-pack") => ("/info/refs", Access::ReadOnly),
-            ("GET", "service=git-receive-pack") => ("/info/refs", Access::ReadWrite),
-            ("POST", "") if path.ends_with("/git-upload-pack") => {
-                ("/git-upload-pack", Access::ReadOnly)
-            }
-            ("POST", "") => ("/git-receive-pack", Access::ReadWrite),
-            _ => return Err(ONLY_GIT.into()),
-        };
-        let path = path.strip_suffix(end).ok_or(ONLY_GIT)?;
+        let (path, needed) = git::transfer(method, path, query).ok_or(ONLY_GIT)?;
         let Some(repositories) = &self.repositories else { return Ok(()) };
         let mut named = repositories.iter().filter(|repository| repository.is_at(path)).peekable();
         if named.peek().is_none() {
@@ -116,7 +97,6 @@ impl Repository {
     }
 
     fn is_at(&self, path: &str) -> bool {
-        let path = path.strip_suffix(".git").unwrap_or(path);
         match self.path.strip_suffix('*') {
             Some(owner) => path.strip_prefix(owner).is_some_and(|name| !name.contains(['/', '%'])),
             None => path == self.path,
@@ -126,8 +106,7 @@ impl Repository {
 
 impl fmt::Display for Repository {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let access = if self.access == Access::ReadOnly { "read-only" } else { "read-write" };
-        write!(f, "{} ({access})", &self.path[1..])
+        write!(f, "{} ({})", &self.path[1..], self.access)
     }
 }
 

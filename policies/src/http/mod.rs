@@ -1,7 +1,14 @@
-//! Matches HTTP requests against limits on their method, path and git repository.
+//! Matches HTTP requests against rules and limits on their method, path and git repository.
 
+mod filter;
+mod git;
 mod limits;
 mod path;
+mod request;
 
-pub use limits::{Access, Limits, Repository};
+pub(crate) use filter::Query;
+pub use filter::RequestFilter;
+pub use git::Access;
+pub use limits::{Limits, Repository};
 pub use path::normalise_path;
+pub use request::{Request, parse_method};

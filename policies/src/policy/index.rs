@@ -29,6 +29,17 @@ struct Bucket {
     allow: Vec<(Rule, Moment)>,
     /// Each with the moment from which it applies.
     deny: Vec<(Rule, Moment)>,
+    /// The deny rules for requests, likewise. They close no port.
+    deny_requests: Vec<(Rule, Moment)>,
+    /// What is inspected whatever allows it.
+    inspect: Vec<Rule>,
+}
+
+impl Bucket {
+    fn hides_wider_rules(&self, now: Moment) -> bool {
+        let hides = |rule: &Rule| rule.requests().is_some_and(|filter| filter.only);
+        self.allow.iter().any(|(rule, deadline)| now < *deadline && hides(rule))
+    }
 }
 
 impl Index {
@@ -47,7 +58,15 @@ impl Index {
     }
 
     pub fn deny_from(&mut self, rule: Rule, from: Moment) {
-        self.bucket(rule.target()).deny.push((rule, from));
+        let bucket = self.bucket(rule.target());
+        match rule.requests() {
+            Some(_) => bucket.deny_requests.push((rule, from)),
+            None => bucket.deny.push((rule, from)),
+        }
+    }
+
+    pub fn inspect(&mut self, rule: Rule) {
+        self.bucket(rule.target()).inspect.push(rule);
     }
 
     pub fn allow(&mut self, rule: Rule, deadline: Moment) {
@@ -98,9 +117,14 @@ impl Index {
 }
 
 fn gather<'a>(buckets: impl IntoIterator<Item = &'a Bucket>, now: Moment) -> Matches<'a> {
-    let mut matches = Matches::default();
+    let (mut matches, mut is_hidden) = (Matches::default(), false);
     for bucket in buckets {
-        matches.allow.extend(bucket.allow.iter().filter(|(_, deadline)| now < *deadline));
+        if !is_hidden {
+            matches.allow.extend(bucket.allow.iter().filter(|(_, deadline)| now < *deadline));
+            is_hidden = bucket.hides_wider_rules(now);
+        }
+        matches.deny_requests.extend(&bucket.deny_requests);
+        matches.inspect.extend(&bucket.inspect);
         for (rule, from) in &bucket.deny {
             if now < *from {
                 matches.deny_later.push((rule, *from));

@@ -12,6 +12,10 @@ pub(super) struct Matches<'a> {
     pub deny: Vec<&'a Rule>,
     /// Deny rules that do not apply yet, each with the moment from which it will.
     pub deny_later: Vec<(&'a Rule, Moment)>,
+    /// Deny rules for requests, each with the moment from which it applies.
+    pub deny_requests: Vec<&'a (Rule, Moment)>,
+    /// What is inspected whatever allows it.
+    pub inspect: Vec<&'a Rule>,
 }
 
 impl<'a> Matches<'a> {
@@ -54,6 +58,19 @@ impl<'a> Matches<'a> {
         self.deny.iter().flat_map(|rule| spans(rule.closes(), Moment::NEVER)).collect()
     }
 
+    /// The ports on which requests must be inspected. A lasting plain rule needs none inspected.
+    pub fn inspected(&self) -> Ports {
+        let limited = self.allow.iter().filter(|(rule, _)| rule.requests().is_some());
+        let always = self.deny_requests.iter().map(|(rule, _)| rule).chain(self.inspect.clone());
+        let (limited, always) = (ports_of(limited.map(|(rule, _)| rule)), ports_of(always));
+        if limited.is_empty() {
+            return always;
+        }
+        let plain =
+            self.allow.iter().filter(|it| it.0.requests().is_none() && it.1 == Moment::NEVER);
+        limited.without(&ports_of(plain.map(|(rule, _)| rule))).union(&always)
+    }
+
     fn permit(&self, fits: impl Fn(&Rule) -> bool) -> Verdict<'a> {
         self.allow.iter().map(|(rule, _)| rule).find(|rule| fits(rule)).map(Ok)
     }
@@ -70,6 +87,11 @@ pub(super) fn until_denied(open: Ports, deny_later: &[(&Rule, Moment)]) -> Ports
         open.ending_with(&spans(rule.closes(), from).collect())
     };
     deny_later.iter().fold(open, end)
+}
+
+/// The ports that these rules would open.
+pub(super) fn ports_of<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> Ports {
+    rules.into_iter().flat_map(|rule| spans(rule.opens(), Moment::NEVER)).collect()
 }
 
 fn overlap(set: &Ports, services: &[Service]) -> bool {

@@ -3,6 +3,7 @@
 mod admit;
 mod ceiling;
 mod index;
+mod inspect;
 mod matches;
 mod prefixes;
 

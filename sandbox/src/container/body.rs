@@ -108,8 +108,7 @@ fn environment(workload: &Workload, image: &Image, account: &Account) -> Vec<Str
     let mut variables = workload.environment.clone();
     variables.entry("HOME".into()).or_insert(account.home.into());
     if let Some(programs) = account.own_programs() {
-        let path = image.environment.iter().find_map(|entry| entry.strip_prefix("PATH="));
-        let path = format!("{programs}:{}", path.unwrap_or(DEFAULT_PATH));
+        let path = format!("{programs}:{}", image.variable("PATH").unwrap_or(DEFAULT_PATH));
         variables.entry("PATH".into()).or_insert(path);
     }
     variables.iter().map(|(name, value)| format!("{name}={value}")).collect()

@@ -31,6 +31,12 @@ pub struct Image {
     pub(crate) is_built: bool,
 }
 
+impl Image {
+    pub(crate) fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.iter().find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+    }
+}
+
 impl Engine {
     pub(crate) async fn image(&self, name: &str) -> Result<Option<Image>> {
         let image = found(self.client.call(Limit::Query, |it| it.inspect_image(name)).await);

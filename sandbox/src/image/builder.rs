@@ -8,7 +8,7 @@ use std::{
     sync::atomic::{AtomicU32, Ordering},
 };
 
-use agentbox_api::{Backend, Request, paths};
+use agentbox_api::{Backend, Request, paths, trust::Trust};
 use agentbox_init::ROOT_CAPABILITIES;
 use anyhow::{Context, Result, ensure};
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
@@ -16,6 +16,7 @@ use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
 use super::progress::{BuildPolicy, Progress};
 use crate::{
     backend::plain_request,
+    caller::Caller,
     container::body,
     engine::{Engine, container_name, reaper::Reaper},
     event,
@@ -44,11 +45,11 @@ pub async fn run(
     let request = Request { name, policy, ..plain_request(Backend::Container) };
     let public = Public { everything: true, only: &public_only };
     let mut lease = Lease::create(daemon, request, public).await?;
-    lease.serve(None, None, event::channel().0);
+    lease.serve(None, &Caller::default(), None, event::channel().0);
 
     let (sandbox, name) = (lease.terms(), container_name(&lease.id));
     let reaper = Reaper::spawn(engine, &name)?;
-    let built = build(engine, &lease, &name, job, report).await;
+    let built = build(engine, &lease, (&name, &reaper), job, report).await;
     reaper.finish().await;
     let _ = lease.remove().await;
     report(Progress::Ended { sandbox: &sandbox, mode: network.mode, succeeded: built.is_ok() });
@@ -67,7 +68,7 @@ fn sandbox_name() -> String {
 async fn build(
     engine: &Engine,
     lease: &Lease,
-    name: &str,
+    (name, reaper): (&str, &Reaper),
     job: Job<'_>,
     report: &(impl Fn(Progress<'_>) + Sync),
 ) -> Result<()> {
@@ -91,14 +92,24 @@ async fn build(
             mounts: Some(mounts.map(bind).into()),
             ..Default::default()
         }),
-        ..body::under_init(job.base.into(), vec!["/bin/sh".into(), "-c".into(), job.command])
+        ..body::under_init(
+            job.base.into(),
+            vec!["/bin/sh".into(), "-c".into(), trusting_ca(lease) + &job.command],
+        )
     };
-    engine.create(name, container).await?;
+    reaper.create(container).await?;
     engine.upload(name, job.files).await.context("cannot copy the script into the container")?;
     let status =
         engine.run_attached(name, |output| report(Progress::Output(&text(output)))).await?;
     ensure!(status == 0, "it ended with status {status}, and its output is above");
     engine.commit(name, job.tag).await.context("cannot save the image")
+}
+
+/// Shell code that sets the variables for a CA. The container's own would stay in the image.
+fn trusting_ca(lease: &Lease) -> String {
+    let variables =
+        Trust::new(|_| None).variables.into_iter().filter(|_| lease.has_ca == Some(true));
+    variables.map(|(name, value)| format!("export {name}={value}; ")).collect()
 }
 
 fn text(output: &[u8]) -> String {

@@ -1,5 +1,5 @@
 //! The work that the daemon hands to a sandbox's holder, so that root does not do it: writing
-//! denials' lines, relaying ports, and serving the credential broker.
+//! denials' lines, relaying ports, and serving the broker.
 
 mod ports;
 mod stderr;
@@ -10,12 +10,13 @@ use std::{
 };
 
 use agentbox_api::{Error as ApiError, NoticeKind, SandboxId};
-use agentbox_broker::{Broker, Server};
+use agentbox_broker::{Broker, Inspector, Server};
 use ports::Ports;
 use stderr::LineWriter;
 use tokio::sync::watch;
 
 use crate::{
+    caller::Caller,
     daemon::{self, Daemon},
     error::{Error, Result},
     event::{self, Event, EventSender},
@@ -28,7 +29,9 @@ pub async fn serve_adopted(socket: UnixStream, sandbox: SandboxId, stderr: Owned
     let daemon =
         daemon.map_err(|error| Error::Daemon(format!("cannot talk to agentboxd: {error}")));
     let (daemon, events) = (watch::Sender::new(daemon?), event::channel().0);
-    Relay::new(daemon, sandbox, None, Some(stderr), events).serve_until_lost().await;
+    Relay::new(daemon, sandbox, None, &Caller::default(), Some(stderr), events)
+        .serve_until_lost()
+        .await;
     Ok(())
 }
 
@@ -36,6 +39,7 @@ pub(crate) struct Relay {
     daemon: watch::Sender<Daemon>,
     sandbox: SandboxId,
     broker: Option<Server>,
+    inspector: Inspector,
     ports: Ports,
     lines: LineWriter,
     events: EventSender,
@@ -46,12 +50,15 @@ impl Relay {
         daemon: watch::Sender<Daemon>,
         sandbox: SandboxId,
         broker: Option<Broker>,
+        caller: &Caller,
         stderr: Option<OwnedFd>,
         events: EventSender,
     ) -> Self {
+        let inspector =
+            Inspector::new(broker.as_ref(), caller.roots(), daemon.subscribe(), sandbox.clone());
         let broker = broker.map(|it| Server::new(it, daemon.subscribe(), sandbox.clone()));
         let lines = LineWriter::new(stderr.map(Arc::new));
-        Self { daemon, sandbox, broker, ports: Ports::default(), lines, events }
+        Self { daemon, sandbox, broker, inspector, ports: Ports::default(), lines, events }
     }
 
     /// Serves the sandbox until it ends, through restarts of the daemon.
@@ -79,6 +86,7 @@ impl Relay {
                 NoticeKind::Publish => {
                     self.ports.publish(self.daemon.subscribe(), self.sandbox.clone(), port, fds)
                 }
+                NoticeKind::Inspect => self.inspector.listen(fds),
                 NoticeKind::Broker => match self.broker.as_mut().zip(fds.next()) {
                     Some((broker, listener)) => broker.listen(listener, port),
                     None => Ok(()),

@@ -1,6 +1,7 @@
 //! The steps of a start that all back ends share.
 
-use agentbox_api::Request;
+use agentbox_api::{Request, trust::Trust};
+use agentbox_policies::Rule;
 
 use super::{supervisor::Supervisor, time_limit};
 use crate::{
@@ -54,23 +55,34 @@ async fn start_on<F: Future<Output = Result<()>> + Send>(
     // Now with all that is redacted and protected.
     watch.iter().try_for_each(|_| check(&spec))?;
 
+    let trust = Trust::new(|name| given_variable(&spec, name));
     let Spec { name, mut workload, network, public_only, credentials, time_limit, caller, .. } =
         spec;
-    let (policy, broker) = (network.to_yaml(), credentials.is_some().then_some(true));
-    let request = Request { name, policy, broker, ..backend.request(&workload) };
+    let broker = credentials.as_ref().map(|it| &it.broker);
+    let request = Request {
+        name,
+        policy: network.to_yaml(),
+        broker: broker.map(|it| it.has_services()),
+        inspect: broker.map(|it| it.inspected_hosts().iter().map(Rule::to_string).collect()),
+        trusted_files: Some(trust.replaced_files),
+        ..backend.request(&workload)
+    };
     let public = Public { everything: false, only: &public_only };
     let stderr = streams.stderr()?;
     let mut lease = Lease::create(daemon, request, public).await?;
 
-    if let Some((Credentials { broker, args_at }, port)) =
-        credentials.as_ref().zip(lease.broker_port)
-    {
-        let arguments = broker.configure(port, &network, &mut workload.environment);
+    if lease.has_ca == Some(true) {
+        workload
+            .environment
+            .extend(trust.variables.into_iter().map(|(name, it)| (name.into(), it)));
+    }
+    if let Some(Credentials { broker, args_at }) = &credentials {
+        let arguments = broker.configure(lease.broker_port, &network, &mut workload.environment);
         if let &Some(at) = args_at {
             workload.command.splice(at..at, arguments);
         }
     }
-    lease.serve(credentials.map(|it| it.broker), stderr, sender.clone());
+    lease.serve(credentials.map(|it| it.broker), &caller, stderr, sender.clone());
     let guard = watch.map(|watch| {
         let shared = backend.shared(&workload, &placement, &caller)?;
         Guard::spawn(watch, &workload.workspace, &shared, &lease, sender.clone())
@@ -96,4 +108,12 @@ async fn start_on<F: Future<Output = Result<()>> + Send>(
             Err(error)
         }
     }
+}
+
+/// A variable of the workload's, or else of its image's.
+fn given_variable(spec: &Spec, name: &str) -> Option<String> {
+    spec.workload.environment.get(name).cloned().or_else(|| match &spec.confinement {
+        Confinement::Native(_) => None,
+        Confinement::Container(container) => container.image.variable(name).map(Into::into),
+    })
 }

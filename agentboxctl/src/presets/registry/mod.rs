@@ -54,7 +54,8 @@ impl Registry {
     }
 
     pub fn is_named_in(self, presets: &[String]) -> bool {
-        presets.iter().any(|name| name.eq_ignore_ascii_case(self.name()))
+        let mut names = presets.iter().filter_map(|name| name.split(':').next());
+        names.any(|name| name.eq_ignore_ascii_case(self.name()))
     }
 
     pub fn name(self) -> &'static str {

@@ -11,6 +11,7 @@ use crate::{
     health::Health,
     policy::{CompiledPolicy, Fleet},
     sandbox::Sandbox,
+    supervisor::inspection::ca,
 };
 
 /// How new rules came about.
@@ -24,6 +25,8 @@ pub struct Change {
     /// Put it in force even if it cannot be stored or logged. A sandbox may be able to fill the
     /// disk, which must not stop a revocation.
     pub ignores_disk_errors: bool,
+    /// Whether the sandbox's owner chose it, and so can choose another.
+    pub may_be_refused: bool,
 }
 
 /// The steps that failed for a change that is in force. The daemon goes on trying each of them.
@@ -54,6 +57,9 @@ pub fn commit(
 ) -> Result<Unfinished, Error> {
     let policy = CompiledPolicy::new(&rules, sandbox.backend, fleet, clock::now())
         .map_err(Error::Invalid)?;
+    if change.may_be_refused {
+        ca::check_change(sandbox, &policy)?;
+    }
     // The write that can run out of room comes first, and only a rename is left for the end.
     let staged = match sandbox.record.lock().stage_rules(&rules) {
         Err(error) if !change.ignores_disk_errors => return Err(failed(error)),

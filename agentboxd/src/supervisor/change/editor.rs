@@ -42,7 +42,13 @@ impl<'a> PolicyEditor<'a> {
         let narrows = rules.timed().iter().any(|change| change.rule == *rule);
         rules.allow(rule, deadline(seconds)).map_err(invalid)?;
         let description = Some(describe::change("allow", rule, seconds));
-        let change = Change { description, uid: Some(uid), narrows, ignores_disk_errors: false };
+        let change = Change {
+            description,
+            uid: Some(uid),
+            narrows,
+            ignores_disk_errors: false,
+            may_be_refused: true,
+        };
         self.commit(rules, change)?.into_result()
     }
 
@@ -52,8 +58,13 @@ impl<'a> PolicyEditor<'a> {
         let mut rules = self.rules();
         let took_deny_rule = rules.revoke(rule, deadline(seconds)).map_err(invalid)?;
         let description = Some(describe::change("revoke", rule, seconds));
-        let change =
-            Change { description, uid: Some(uid), narrows: true, ignores_disk_errors: true };
+        let change = Change {
+            description,
+            uid: Some(uid),
+            narrows: true,
+            ignores_disk_errors: true,
+            may_be_refused: true,
+        };
         self.commit(rules, change)?.into_result().map(|()| took_deny_rule)
     }
 
@@ -65,8 +76,13 @@ impl<'a> PolicyEditor<'a> {
         let base = base.unwrap_or(&old);
         rules.edit(base, edited).map_err(invalid)?;
         let description = Some(describe::edit("edit", &old, &rules.network));
-        let change =
-            Change { description, uid: Some(uid), narrows: true, ignores_disk_errors: false };
+        let change = Change {
+            description,
+            uid: Some(uid),
+            narrows: true,
+            ignores_disk_errors: false,
+            may_be_refused: true,
+        };
         self.commit(rules, change)?.into_result().map(|()| *base != old)
     }
 
@@ -76,8 +92,13 @@ impl<'a> PolicyEditor<'a> {
         let mut rules = self.rules();
         let only = only.into_iter().collect();
         rules.public = PublicAccess { everything_but: own, only };
-        let change =
-            Change { description: None, uid: None, narrows: false, ignores_disk_errors: false };
+        let change = Change {
+            description: None,
+            uid: None,
+            narrows: false,
+            ignores_disk_errors: false,
+            may_be_refused: false,
+        };
         self.commit(rules, change)?.into_result()
     }
 
@@ -92,7 +113,13 @@ impl<'a> PolicyEditor<'a> {
         }
         let description =
             (rules.network != old).then(|| describe::edit("reload", &old, &rules.network));
-        let change = Change { description, uid, narrows: true, ignores_disk_errors: true };
+        let change = Change {
+            description,
+            uid,
+            narrows: true,
+            ignores_disk_errors: true,
+            may_be_refused: false,
+        };
         let unfinished = self.commit(rules, change).inspect_err(|error| {
             let problem = format!("{} does not follow /etc/agentbox: {error}", sandbox.name);
             self.health.set_problem(self.subject(Fault::Fleet), problem);
@@ -132,7 +159,13 @@ impl<'a> PolicyEditor<'a> {
         }
         let mut rules = self.rules();
         let description = Some(describe::expiry(&rules.take_due(now)));
-        let change = Change { description, uid: None, narrows: true, ignores_disk_errors: true };
+        let change = Change {
+            description,
+            uid: None,
+            narrows: true,
+            ignores_disk_errors: true,
+            may_be_refused: false,
+        };
         let subject = self.subject(Fault::TimedChange);
         match self.commit(rules, change) {
             // There is no caller to tell of unfinished steps. They are reported as problems.

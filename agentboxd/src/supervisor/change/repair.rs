@@ -6,12 +6,14 @@ use anyhow::Result;
 use crate::{
     health::{Fault, Health, Subject},
     sandbox::Sandbox,
-    supervisor::ports,
+    supervisor::{inspection, ports},
 };
 
 /// Writes the sandbox's present policy to the kernel, and opens its `host:` ports.
 pub fn enforce(sandbox: &Sandbox) -> Result<()> {
-    sandbox.firewall.lock().apply()?;
+    let applied = sandbox.firewall.lock().apply();
+    // The broker follows the policy even if the walls do not.
+    applied.and(inspection::follow_policy(sandbox))?;
     ports::forward_host_ports(sandbox)
 }
 
