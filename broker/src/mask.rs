@@ -7,13 +7,19 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use hyper::body::{Body, Bytes, Frame, Incoming};
+use hyper::{
+    HeaderMap,
+    body::{Body, Bytes, Frame, Incoming},
+    header::HeaderName,
+};
 use memchr::{memchr_iter, memmem};
 
-/// A body with the key overwritten by stars. Its length is unchanged, and trailers are dropped.
+/// A body with the key overwritten by stars. Its length is unchanged. Of its trailers only gRPC's
+/// status is kept, which is a number.
 pub struct Masked {
     body: Option<Incoming>,
     mask: Mask,
+    trailers: Option<HeaderMap>,
 }
 
 struct Mask {
@@ -24,7 +30,7 @@ struct Mask {
 
 impl Masked {
     pub fn new(body: Incoming, patterns: Arc<[Vec<u8>]>) -> Self {
-        Self { body: Some(body), mask: Mask { patterns, held: Vec::new() } }
+        Self { body: Some(body), mask: Mask { patterns, held: Vec::new() }, trailers: None }
     }
 }
 
@@ -38,7 +44,13 @@ impl Body for Masked {
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         while let Some(body) = &mut self.body {
             let data = match ready!(Pin::new(body).poll_frame(context)).transpose()? {
-                Some(frame) => self.mask.pass(&frame.into_data().unwrap_or_default()),
+                Some(frame) => match frame.into_data() {
+                    Ok(data) => self.mask.pass(&data),
+                    Err(other) => {
+                        self.trailers = other.trailers_ref().and_then(grpc_status);
+                        continue;
+                    }
+                },
                 None => {
                     self.body = None;
                     mem::take(&mut self.mask.held)
@@ -48,11 +60,13 @@ impl Body for Masked {
                 return Poll::Ready(Some(Ok(Frame::data(data.into()))));
             }
         }
-        Poll::Ready(None)
+        Poll::Ready(self.trailers.take().map(|trailers| Ok(Frame::trailers(trailers))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.mask.held.is_empty() && self.body.as_ref().is_none_or(Body::is_end_stream)
+        self.mask.held.is_empty()
+            && self.trailers.is_none()
+            && self.body.as_ref().is_none_or(Body::is_end_stream)
     }
 }
 
@@ -72,6 +86,12 @@ impl Mask {
         }
         data
     }
+}
+
+fn grpc_status(trailers: &HeaderMap) -> Option<HeaderMap> {
+    let name = HeaderName::from_static("grpc-status");
+    let status: u16 = trailers.get(&name)?.to_str().ok()?.parse().ok()?;
+    Some(HeaderMap::from_iter([(name, status.into())]))
 }
 
 /// Replaces each occurrence of a pattern by stars.

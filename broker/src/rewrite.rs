@@ -38,9 +38,10 @@ const OVERRIDES: [&str; 7] = [
 
 /// What the rules judge of a request. `path` is normal.
 pub fn head_of(request: &Request<Incoming>, path: String, query: String) -> http::Request {
-    // Of several, a server could take any.
+    // Of several, a server could take any, and one that `Connection` names is not sent on.
+    let is_dropped = named_in_connection(request.headers()).iter().any(|it| it == "content-type");
     let mut types = request.headers().get_all(header::CONTENT_TYPE).iter();
-    let only_type = types.next().filter(|_| types.next().is_none());
+    let only_type = types.next().filter(|_| types.next().is_none() && !is_dropped);
     http::Request {
         method: request.method().to_string(),
         path,
@@ -164,11 +165,13 @@ fn asks_for_part(header: &str) -> bool {
     header.rsplit('-').next() == Some("range") && !header.ends_with("content-range")
 }
 
+fn named_in_connection(headers: &HeaderMap) -> Vec<String> {
+    let lists = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    lists.flat_map(|list| list.split(',')).map(|name| name.trim().to_ascii_lowercase()).collect()
+}
+
 pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
-    let listed =
-        listed.flat_map(|list| list.split(',')).map(|name| name.trim().to_ascii_lowercase());
-    let listed = Vec::from_iter(listed);
+    let listed = named_in_connection(headers);
     if headers.contains_key(header::TRANSFER_ENCODING) {
         headers.remove(header::CONTENT_LENGTH);
     }

@@ -204,7 +204,8 @@ static __always_inline int send_tcp(struct __sk_buff *skb, struct bpf_sock *sk,
 		return is_reset(skb, packet);
 	if (!known || !still_allowed(peer, sandbox)) {
 		deadline = known ? judge_open(sk, stamp, &to) : judge_unnamed(stamp, &to, NEW_FLOW);
-		if (deadline == DENIED)
+		/* Its port may have come to be inspected since it was made. */
+		if (deadline == DENIED || (known && !(stamp->flags & STAMP_BY_NAME) && needs_broker(stamp, sandbox, &to)))
 			goto revoked;
 		remember(peer, sandbox, &to, deadline);
 	}

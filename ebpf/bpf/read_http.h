@@ -5,11 +5,12 @@
 
 #define MAX_LENGTH_DIGITS 15
 #define MAX_FIELD_NAME 32
+#define MAX_WORD 16
 
 enum field { FIELD_HOST, FIELD_LENGTH, FIELD_CODING, FIELD_UPGRADE, KNOWN_FIELDS };
 
 /* In `seen`, after one bit for each field. */
-enum { SEEN_BARE_LF = 1 << KNOWN_FIELDS, SEEN_HTTP_1_0 = SEEN_BARE_LF << 1 };
+enum { SEEN_BARE_LF = 1 << KNOWN_FIELDS, SEEN_HTTP_1_0 = SEEN_BARE_LF << 1, SEEN_WEBSOCKET = SEEN_BARE_LF << 2 };
 
 static const char field_names[KNOWN_FIELDS][MAX_FIELD_NAME] = {
 	[FIELD_HOST] = "host:",
@@ -17,8 +18,8 @@ static const char field_names[KNOWN_FIELDS][MAX_FIELD_NAME] = {
 	[FIELD_CODING] = "transfer-encoding:",
 	[FIELD_UPGRADE] = "upgrade:",
 };
-/* Volatile, or the compiler puts it in a section that its BTF does not describe. */
-static volatile const char chunked[8] = "chunked";
+/* Volatile, or the compiler puts them in a section that its BTF does not describe. */
+static volatile const char chunked[MAX_WORD] = "chunked", websocket[MAX_WORD] = "websocket";
 
 /* The last four bytes of this part. */
 #define SPELLS(r, a, b, c, d) ((r)->value == ((a) << 24 | (b) << 16 | (c) << 8 | (d)))
@@ -67,6 +68,7 @@ static __always_inline void read_line_end(struct reader *r, bool after_cr)
 		return end_name(r, FIELD_NAME);
 	case LINE_END:
 	case FIELD_VALUE:
+	case UPGRADE_VALUE:
 	case HOST_PORT:
 	case VALUE_END:
 		return begin(r, FIELD_NAME);
@@ -114,7 +116,7 @@ static __always_inline void read_field_name(struct reader *r, __u8 byte)
 	if (!(r->ruled_out & 1 << FIELD_CODING))
 		return begin_field(r, FIELD_CODING, CODING_VALUE);
 	if (!(r->ruled_out & 1 << FIELD_UPGRADE))
-		return begin_field(r, FIELD_UPGRADE, FIELD_VALUE);
+		return begin_field(r, FIELD_UPGRADE, UPGRADE_VALUE);
 	if (r->ruled_out & 1 << FIELD_HOST)
 		return begin(r, FIELD_VALUE);
 	__builtin_memset(r->prefix.key.name, 0, sizeof(r->prefix.key.name));
@@ -131,17 +133,21 @@ static __always_inline void add_digit(struct reader *r, __u8 byte, __u32 base)
 		begin(r, UNREADABLE);
 }
 
-static __always_inline void read_coding(struct reader *r, __u8 byte)
+/* True once the value has spelt all of `word`. If it is another, the reader goes on at `otherwise`. */
+static __always_inline bool read_word(struct reader *r, __u8 byte, const volatile char *word,
+				      enum part otherwise)
 {
 	__u64 at = r->count;
 
 	if (!at && is_blank(byte))
-		return;
+		return false;
 	asm volatile("" : "+r"(at));
-	if (chunked[at % sizeof(chunked)] != (char)lower(byte))
-		return begin(r, UNREADABLE);
-	if (++r->count == sizeof(chunked) - 1)
-		begin(r, VALUE_END);
+	if (word[at % MAX_WORD] != (char)lower(byte)) {
+		begin(r, otherwise);
+		return false;
+	}
+	r->count++;
+	return !word[(at + 1) % MAX_WORD];
 }
 
 static __always_inline void read_request_line(struct reader *r, __u8 byte)
@@ -210,7 +216,15 @@ static __always_inline void read_in_line(struct reader *r, __u8 byte)
 			return begin(r, r->count ? VALUE_END : LENGTH_VALUE);
 		return add_digit(r, byte, 10);
 	case CODING_VALUE:
-		return read_coding(r, byte);
+		if (read_word(r, byte, chunked, UNREADABLE))
+			begin(r, VALUE_END);
+		return;
+	case UPGRADE_VALUE:
+		if (read_word(r, byte, websocket, FIELD_VALUE)) {
+			r->seen |= SEEN_WEBSOCKET;
+			begin(r, FIELD_VALUE);
+		}
+		return;
 	case CHUNK_SIZE:
 		return add_digit(r, byte, 16);
 	/* Such as a trailer, which a server that knows none would take for the next request. */
@@ -236,7 +250,7 @@ static __always_inline __u32 read_http(struct reader *r, __u8 byte, __u32 availa
 		read_line_end(r, after_cr);
 	else if (after_cr || !byte)
 		begin(r, UNREADABLE);
-	else if (r->part == NEXT_REQUEST && has_seen(r, FIELD_UPGRADE) && begins_frame(byte))
+	else if (r->part == NEXT_REQUEST && r->seen & SEEN_WEBSOCKET && begins_frame(byte))
 		begin(r, OTHER_PROTOCOL);
 	else if (byte != '\r')
 		read_in_line(r, byte);

@@ -187,6 +187,18 @@ static __always_inline int divert(struct bpf_sock_addr *ctx, bool v6, struct sta
 	return 1;
 }
 
+/* The broker's own connection would be the host's, and so reach any sandbox's listener. */
+static __always_inline bool leads_to_sandbox(void *ctx, const struct stamp *stamp,
+					     const struct sandbox *sandbox, const struct endpoint *to)
+{
+	struct endpoint anywhere = {};
+	enum listener listener = NOBODY;
+
+	if (shares_address(sandbox, to))
+		listener = find_listener(ctx, stamp, &anywhere, to);
+	return listener != NOBODY && listener != THE_HOSTS;
+}
+
 static __always_inline bool is_diverted_to(const struct stamp *stamp, const struct endpoint *to)
 {
 	return stamp->flags & STAMP_DIVERTED && is_localhost(&to->address) &&
@@ -207,7 +219,7 @@ static __always_inline int connect_tcp(struct bpf_sock_addr *ctx, bool v6, struc
 		return 1;
 	stamp->flags = 0;
 	stamp->peers[0] = (struct peer){};
-	if (needs_broker(stamp, sandbox, to))
+	if (needs_broker(stamp, sandbox, to) && !leads_to_sandbox(ctx, stamp, sandbox, to))
 		return divert(ctx, v6, stamp, sandbox, to);
 	if (is_loopback(&to->address))
 		listener = find_listener(ctx, stamp, &anywhere, to);

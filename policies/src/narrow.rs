@@ -6,14 +6,26 @@ use crate::{
 };
 
 const SSH_PORT: u16 = 22;
+/// A fetch is a POST, so of the presets that we know, only these may have one.
+const GIT_HOSTING: [&str; 5] = ["bitbucket", "cargo", "github", "gitlab", "huggingface"];
+const REGISTRIES: [&str; 3] = ["apt", "npm", "pypi"];
 const FORMS: &str = "after the colon write read-only, or for github OWNER/REPOSITORY or OWNER/*, \
     with :read-write if it may be changed";
 
 /// `limit` is what follows the colon in the preset's name.
-pub(crate) fn preset(name: &str, rules: &[Rule], limit: &str) -> Result<Vec<Rule>, String> {
+pub(crate) fn preset(
+    name: &str,
+    is_shipped: bool,
+    rules: &[Rule],
+    limit: &str,
+) -> Result<Vec<Rule>, String> {
     let web = rules.iter().filter(|rule| rule.ports().is_none() || !rule.has_tcp_port(SSH_PORT));
     let limited: Vec<_> = match limit {
-        "read-only" => web.map(read_only).collect(),
+        "read-only" => {
+            let has_git =
+                GIT_HOSTING.contains(&name) || !(is_shipped || REGISTRIES.contains(&name));
+            web.map(|rule| read_only(rule, has_git)).collect()
+        }
         _ if name == "github" => {
             let (repository, access) = parse_repository(limit).ok_or(FORMS)?;
             web.map(|rule| on_github(rule, &repository, access)).collect()
@@ -24,10 +36,14 @@ pub(crate) fn preset(name: &str, rules: &[Rule], limit: &str) -> Result<Vec<Rule
 }
 
 /// What is left of a rule when only downloads and git's fetches may pass.
-fn read_only(rule: &Rule) -> Result<Vec<Rule>, String> {
+fn read_only(rule: &Rule, has_git: bool) -> Result<Vec<Rule>, String> {
     let Some(own) = rule.requests() else {
         let filters = [RequestFilter::reading(), RequestFilter::git(Access::ReadOnly)];
-        return filters.into_iter().map(|filter| rule.limited_to(filter)).collect();
+        return filters
+            .into_iter()
+            .take(1 + usize::from(has_git))
+            .map(|filter| rule.limited_to(filter))
+            .collect();
     };
     let mut filter = RequestFilter { git: own.git.and(Some(Access::ReadOnly)), ..own.clone() };
     if filter.git.is_none() {

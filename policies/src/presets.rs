@@ -122,9 +122,11 @@ impl Presets {
             error(format!("unknown preset {}; {advice}", quote(base)))
         })?;
         let Some(limit) = limit else { return Ok(Cow::Borrowed(preset)) };
-        let allow = narrow::preset(&preset.name, &preset.allow, limit).map_err(|problem| {
-            error(format!("cannot use the preset {}: {problem}", quote(name)))
-        })?;
+        let is_shipped = BUILTIN.iter().any(|(name, ..)| *name == preset.name);
+        let allow =
+            narrow::preset(&preset.name, is_shipped, &preset.allow, limit).map_err(|problem| {
+                error(format!("cannot use the preset {}: {problem}", quote(name)))
+            })?;
         let (name, description) = (format!("{}:{limit}", preset.name), preset.description.clone());
         Ok(Cow::Owned(Preset { name, aliases: Vec::new(), description, allow }))
     }

@@ -61,12 +61,14 @@ fn all_of_a_rules_keys_must_match_and_what_sends_data_is_a_post() {
 
 #[test]
 fn a_deny_rule_matches_every_spelling_and_closes_no_port() {
-    let text = "network: {allow: a.test, deny: [{host: a.test, paths: /gists}, {host: a.test, methods: DELETE}]}";
+    let text = "network: {allow: a.test, deny: [{host: a.test, paths: /gists}, {host: a.test, methods: DELETE},
+        {host: a.test, paths: /admin/*}, {host: a.test, git: read-write, paths: /b/git-tools}]}";
     check(
         text,
         "GET a.test/gistsx | POST a.test/a/gists",
         "GET a.test/gists | GET a.test/GISTS/1 | GET a.test/gists;a | GET a.test/%2Fgists%2Fa
-            | GET a.test/gists. | delete a.test/a | POST a.test/a?_method=x",
+            | GET a.test/gists. | delete a.test/a | POST a.test/a?_method=x | POST a.test/admin/
+            | POST a.test/b/git-tools.git/git-receive-pack",
     );
     let policy = Policy::from(&network(text));
     assert!(policy.decide(&"a.test:443".parse().unwrap(), Moment(0)).is_ok());

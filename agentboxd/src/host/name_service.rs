@@ -28,7 +28,7 @@ pub trait NameFile: Sized {
 
     /// The file below `root`, as `process` sees that. Its links cannot lead out.
     fn of(process: Process, root: &str) -> Self {
-        Self::parse(&process.read_inside(root, Self::PATH).unwrap_or_default())
+        Self::parse(&process.read_inside(root, Self::PATH, 0).unwrap_or_default())
     }
 }
 

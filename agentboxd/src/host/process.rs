@@ -3,7 +3,10 @@
 use std::{
     fs::{self, File},
     io::{self, Read},
-    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
+    os::{
+        fd::{AsRawFd, BorrowedFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
     time::Duration,
 };
 
@@ -118,16 +121,20 @@ impl Process {
         parse(&self.read("status")?)
     }
 
-    /// The start of a file below `root`, as it sees that. Links cannot lead out, and anything but a
-    /// regular file reads as empty.
-    pub fn read_inside(self, root: &str, path: &str) -> io::Result<Vec<u8>> {
+    /// The start of a regular file below `root`, as it sees that. Links cannot lead out. Unless `user`
+    /// is root, the file must be theirs or for anyone to read.
+    pub fn read_inside(self, root: &str, path: &str, user: u32) -> io::Result<Vec<u8>> {
         self.open(|pid| {
             let root = File::open(format!("/proc/{pid}/root/{root}"))?;
-            let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+            // Not yet for reading, since merely opening a device can act on it.
+            let flags = OFlags::PATH | OFlags::CLOEXEC;
             let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-            let file = File::from(openat2(root, path, flags, Mode::empty(), resolve)?);
-            let mut text = Vec::new();
-            if file.metadata()?.is_file() {
+            let found = File::from(openat2(root, path, flags, Mode::empty(), resolve)?);
+            let (metadata, mut text) = (found.metadata()?, Vec::new());
+            let is_readable = user == 0 || metadata.uid() == user || metadata.mode() & 0o004 != 0;
+            // The kernel's own files, whose reads can have effects, have no length.
+            if metadata.is_file() && is_readable && metadata.len() > 0 {
+                let file = File::open(format!("/proc/self/fd/{}", found.as_raw_fd()))?;
                 file.take(MAX_INSIDE_BYTES).read_to_end(&mut text)?;
             }
             Ok(text)

@@ -23,8 +23,9 @@ pub fn bounded(files: Option<Vec<String>>) -> Vec<String> {
 
 /// Those of `files` and of the usual bundle, as `process` sees them below `root`, and the host's.
 /// An image with no bundle would otherwise lose the one that pip carries.
-pub fn read(process: Process, root: &str, files: &[String]) -> Vec<Vec<u8>> {
-    let inside = |path: &str| process.read_inside(root, path).ok().filter(|it| !it.is_empty());
+pub fn read(process: Process, root: &str, files: &[String], user: u32) -> Vec<Vec<u8>> {
+    let inside =
+        |path: &str| process.read_inside(root, path, user).ok().filter(|it| !it.is_empty());
     let texts =
         (files.iter().filter_map(|path| inside(path))).chain(BUNDLES.into_iter().find_map(inside));
     let (mut seen, mut bytes) = (HashSet::new(), 0);

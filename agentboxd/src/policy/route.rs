@@ -1,6 +1,9 @@
 //! What the broker is to do with a connection that the hooks have led to it.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::HashSet,
+    net::{IpAddr, SocketAddr},
+};
 
 use agentbox_api::RouteKind;
 use agentbox_policies::{Destination, DomainName, Host, Ports, Protocol, Target};
@@ -78,6 +81,17 @@ pub fn names_to_look_up(inputs: &Inputs<'_>) -> Vec<DomainName> {
         inputs.policy.enforced.decide(&to, inputs.now).is_ok()
     };
     exact.filter(is_allowed).take(MAX_OWN_LOOKUPS).cloned().collect()
+}
+
+/// The addresses that these names are bound to.
+pub fn addresses_of(inputs: &Inputs<'_>, names: &[DomainName]) -> HashSet<IpAddr> {
+    let bindings = inputs.bindings.iter().filter(|it| names.contains(it.chain.origin()));
+    bindings.map(|binding| binding.address).collect()
+}
+
+/// Whether a name that may be inspected is bound to the address.
+pub fn is_bound(inputs: &Inputs<'_>, address: IpAddr) -> bool {
+    addresses_of(inputs, &names_to_look_up(inputs)).contains(&address)
 }
 
 fn opens(inputs: &Inputs<'_>, chain: &CnameChain, to: SocketAddr) -> bool {

@@ -1,7 +1,9 @@
 //! What this daemon has done for the inspection of a sandbox's requests.
 
 use std::{
+    collections::HashSet,
     io::{self, PipeReader, PipeWriter, Write},
+    net::IpAddr,
     os::fd::OwnedFd,
     sync::Arc,
     time::Instant,
@@ -17,6 +19,8 @@ pub struct Inspection {
     pub certified: Vec<Rule>,
     /// When the daemon last looked up the inspected names. Locked while it does.
     pub looked_up: Arc<tokio::sync::Mutex<Option<Instant>>>,
+    /// The addresses that those lookups have given. The sandbox could crowd them out of its bindings.
+    pub addresses: HashSet<IpAddr>,
     changes: Option<(PipeReader, PipeWriter)>,
 }
 
@@ -36,6 +40,6 @@ impl Inspection {
             // The holder could have filled it through /proc.
             let _ = rustix::io::ioctl_fionbio(&writer, true).map(|()| writer.write(b"\n"));
         }
-        self.looked_up = Arc::default();
+        (self.looked_up, self.addresses) = Default::default();
     }
 }

@@ -27,8 +27,8 @@ pub fn read_roots(id: &SandboxId) -> io::Result<Option<Vec<Vec<u8>>>> {
     }
 }
 
-/// The certificates are in DER.
-pub fn write(id: &SandboxId, ca: Vec<u8>, roots: Vec<Vec<u8>>) -> Result<()> {
+/// The certificates are in DER. A bundle that `may_be_mounted` by itself keeps its inode.
+pub fn write(id: &SandboxId, ca: Vec<u8>, roots: Vec<Vec<u8>>, may_be_mounted: bool) -> Result<()> {
     let all = Vec::from_iter([ca].into_iter().chain(roots));
     let as_pem = |certificates: &[Vec<u8>]| {
         let blocks = Vec::from_iter(certificates.iter().map(|it| Pem::new("CERTIFICATE", &it[..])));
@@ -37,7 +37,11 @@ pub fn write(id: &SandboxId, ca: Vec<u8>, roots: Vec<Vec<u8>>) -> Result<()> {
     let view = paths::view_dir(id);
     files::replace(&view.join(CA), as_pem(&all[..1]).as_bytes(), 0o644)?;
     files::replace(&view.join(JAVA_BUNDLE), &as_key_store(&all)?, 0o644)?;
-    files::replace(&view.join(BUNDLE), as_pem(&all).as_bytes(), 0o644)
+    let (bundle, text) = (view.join(BUNDLE), as_pem(&all));
+    match may_be_mounted {
+        true => Ok(files::write(&bundle, text.as_bytes(), 0o644)?),
+        false => files::replace(&bundle, text.as_bytes(), 0o644),
+    }
 }
 
 fn as_key_store(certificates: &[Vec<u8>]) -> Result<Vec<u8>> {

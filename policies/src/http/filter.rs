@@ -115,11 +115,13 @@ impl RequestFilter {
     /// For a deny rule: whether any server might take the request for one of these.
     pub fn resembles(&self, request: &Request) -> bool {
         let path = loosen(&request.path);
-        let path = match self.git {
-            None => Some(&*path),
-            Some(_) => ["/info/", "/git-"].iter().find_map(|end| Some(path.split_once(end)?.0)),
+        let ends = ["/info/", "/git-"].into_iter().flat_map(|end| path.match_indices(end));
+        let paths = match self.git {
+            None => vec![&*path],
+            Some(_) => ends.map(|(at, _)| path[..at].trim_end_matches(".git")).collect(),
         };
-        let path = path.map(|it| if self.git.is_some() { it.trim_end_matches(".git") } else { it });
+        let is_listed =
+            |path: &&str| self.has_path(path, loosen) || self.has_path(&format!("{path}/"), loosen);
         let has_method =
             |it: &String| request.methods().any(|method| it.eq_ignore_ascii_case(method));
         let has_parameters = |Query(wanted): &Query| {
@@ -129,7 +131,7 @@ impl RequestFilter {
         (self.methods.is_empty()
             || self.methods.iter().any(has_method)
             || overrides_method(&request.query))
-            && path.is_some_and(|path| self.has_path(path, loosen))
+            && paths.iter().any(is_listed)
             && self.query.as_ref().is_none_or(has_parameters)
     }
 

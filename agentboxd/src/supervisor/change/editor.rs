@@ -38,8 +38,10 @@ impl<'a> PolicyEditor<'a> {
     pub fn allow(&self, rule: &Rule, seconds: u32, uid: u32) -> Result<(), Error> {
         self.end_timed_changes();
         let mut rules = self.rules();
-        // Replacing a timed change moves a deadline that sockets remember.
-        let narrows = rules.timed().iter().any(|change| change.rule == *rule);
+        // Replacing a timed change moves a deadline that sockets remember, and a request rule can
+        // have a port inspected.
+        let narrows =
+            rule.requests().is_some() || rules.timed().iter().any(|change| change.rule == *rule);
         rules.allow(rule, deadline(seconds)).map_err(invalid)?;
         let description = Some(describe::change("allow", rule, seconds));
         let change = Change {

@@ -36,7 +36,8 @@ pub async fn install(sandbox: &Sandbox, process: Process, root: &str) -> Result<
         return Ok(());
     }
     let (root, files) = (root.to_owned(), sandbox.record.lock().trusted_files.clone());
-    let roots = spawn_blocking(move || roots::read(process, &root, &files)).await?;
+    let owner = sandbox.owner;
+    let roots = spawn_blocking(move || roots::read(process, &root, &files, owner)).await?;
     // The policy may have lost its last request rule by now, and the variables still name the files.
     let mut hosts = inspected_hosts(sandbox);
     if hosts.is_empty() {
@@ -88,7 +89,12 @@ pub fn check_change(sandbox: &Sandbox, new: &CompiledPolicy) -> Result<(), Error
 }
 
 fn certify(sandbox: &Sandbox, hosts: Vec<Rule>, roots: Vec<Vec<u8>>) -> Result<()> {
-    trust::write(&sandbox.id, authority(sandbox)?.certificate(&hosts)?, roots)?;
+    trust::write(
+        &sandbox.id,
+        authority(sandbox)?.certificate(&hosts)?,
+        roots,
+        sandbox.is_adopted(),
+    )?;
     sandbox.inspection.lock().certified = hosts;
     Ok(())
 }

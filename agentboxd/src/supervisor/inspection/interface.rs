@@ -24,7 +24,7 @@ use crate::{
     denial::{Denial, command, printable},
     dns::{self, DnsContext},
     error::failed,
-    policy::{Rejection, route},
+    policy::{Rejection, explain, route},
     sandbox::Sandbox,
     store::trust,
 };
@@ -58,16 +58,32 @@ impl InspectionInterface {
         name: Option<&DomainName>,
     ) -> Result<RouteKind, Rejection> {
         let decide = || route::decide(&sandbox.firewall.lock().inputs(), server, name);
-        if decide()? == RouteKind::Unchecked {
-            let looked_up = sandbox.inspection.lock().looked_up.clone();
-            let mut looked_up = looked_up.lock().await;
-            if looked_up.is_none_or(|time| time.elapsed() > LOOKUP_LIFE) {
-                let names = route::names_to_look_up(&sandbox.firewall.lock().inputs());
-                dns::bind_names(&self.dns, sandbox, &names).await;
-                *looked_up = Some(Instant::now());
+        let kind = decide()?;
+        if kind != RouteKind::Unchecked {
+            return Ok(kind);
+        }
+        let is_known = || sandbox.inspection.lock().addresses.contains(&server.ip());
+        let looked_up = sandbox.inspection.lock().looked_up.clone();
+        let mut looked_up = looked_up.lock().await;
+        if is_known() || looked_up.is_none_or(|time| time.elapsed() > LOOKUP_LIFE) {
+            let names = route::names_to_look_up(&sandbox.firewall.lock().inputs());
+            dns::bind_names(&self.dns, sandbox, &names).await;
+            *looked_up = Some(Instant::now());
+            let found = route::addresses_of(&sandbox.firewall.lock().inputs(), &names);
+            // After an outage there may be none, and then the earlier ones stand.
+            if !found.is_empty() {
+                sandbox.inspection.lock().addresses = found;
             }
         }
-        decide()
+        let (kind, is_known) = (decide()?, is_known());
+        let firewall = sandbox.firewall.lock();
+        match kind == RouteKind::Unchecked
+            && is_known
+            && !route::is_bound(&firewall.inputs(), server.ip())
+        {
+            true => Err(explain::server_name(&firewall.inputs(), server, name.cloned())),
+            false => Ok(kind),
+        }
     }
 }
 
