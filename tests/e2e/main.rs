@@ -48,6 +48,7 @@ mod privilege;
 mod readme;
 mod recovery;
 mod redaction;
+mod requests;
 mod resolvers;
 mod run;
 mod server_names;

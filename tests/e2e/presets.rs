@@ -11,7 +11,7 @@ const RUST: &str = "PATH=$PATH:/usr/local/rust/bin";
 const KEPT: &str = "~/.config/agentbox/presets";
 
 /// Publishes a package of each kind, with the index on one host and the file on another.
-fn publish() {
+pub fn publish() {
     ROOT.sh(format!(
         r#"set -e; mkdir -p /var/lib/www; cd /var/lib/www; at=http://{DOWNLOADS}/files
         mkdir -p npm package simple/demo demo-1.0.dist-info cargo/de/mo demo-1.0.0/src

@@ -244,6 +244,8 @@ fn native_request() -> Request {
         cpus: None,
         pids: None,
         broker: None,
+        inspect: None,
+        trusted_files: None,
     }
 }
 

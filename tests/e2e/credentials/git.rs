@@ -7,7 +7,7 @@ use agentbox_lab::world::api::Call;
 
 use super::*;
 
-const REPOSITORIES: &str = "/tmp/forge";
+pub const REPOSITORIES: &str = "/tmp/forge";
 /// `x-access-token:` and the key.
 const BASIC: &str = "Basic eC1hY2Nlc3MtdG9rZW46c2stbWFkZS11cC00ZjFjOWE3ZQ==";
 
@@ -15,6 +15,11 @@ fn forge(call: &Call, stream: &mut dyn Write) -> io::Result<()> {
     if call.header("authorization") != BASIC {
         return reply(stream, "401 Unauthorized", "");
     }
+    http_backend(call, stream)
+}
+
+/// Serves the repositories below [`REPOSITORIES`] to anyone.
+pub fn http_backend(call: &Call, stream: &mut dyn Write) -> io::Result<()> {
     let (path, query) = call.target.split_once('?').unwrap_or((&call.target, ""));
     let mut backend = Command::new("git")
         .arg("http-backend")

@@ -1,7 +1,7 @@
 //! The credential broker, with made-up keys.
 
 mod bounds;
-mod git;
+pub mod git;
 mod requests;
 mod secrecy;
 mod sources;

@@ -42,7 +42,7 @@ impl Call {
     }
 }
 
-type Answer = dyn Fn(&Call, &mut dyn Write) -> io::Result<()> + Send + Sync;
+pub(super) type Answer = dyn Fn(&Call, &mut dyn Write) -> io::Result<()> + Send + Sync;
 
 /// The server's record.
 #[derive(Clone, Default)]
@@ -106,15 +106,28 @@ impl Api {
     ) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let session = ServerConnection::new(tls).map_err(io::Error::other)?;
-        let mut stream = BufReader::new(StreamOwned::new(session, stream));
+        self.serve_requests(connection, StreamOwned::new(session, stream), answer)
+    }
+
+    pub(super) fn serve_requests(
+        &self,
+        connection: usize,
+        stream: impl Read + Write,
+        answer: &Answer,
+    ) -> io::Result<()> {
+        let mut stream = BufReader::new(stream);
         loop {
             let call = read_call(connection, &mut stream)?;
             self.0.lock().unwrap().push(call.clone());
-            if call.header("upgrade") == "websocket" {
+            let knows_version = matches!(&*call.header("sec-websocket-version"), "" | "13");
+            if call.header("upgrade") == "websocket" && knows_version {
                 return self.serve_websocket(&call, stream.into_inner(), answer);
             }
             answer(&call, stream.get_mut())?;
             stream.get_mut().flush()?;
+            if call.header("connection") == "close" {
+                return Ok(());
+            }
         }
     }
 
@@ -149,13 +162,16 @@ pub fn reply(stream: &mut dyn Write, head: &str, body: impl AsRef<[u8]>) -> io::
     stream.write_all(&[head.as_bytes(), body].concat())
 }
 
-fn read_call(connection: usize, stream: &mut impl BufRead) -> io::Result<Call> {
+fn read_call(connection: usize, stream: &mut BufReader<impl Read + Write>) -> io::Result<Call> {
     let first = line(stream)?;
     let mut words = first.split(' ').map(str::to_owned);
     let (method, target) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
     let mut call = Call { connection, method, target, headers: Vec::new(), body: Arc::default() };
     while let Some((name, value)) = line(stream)?.split_once(':') {
         call.headers.push((name.to_lowercase(), value.trim().to_owned()));
+    }
+    if call.header("expect") == "100-continue" {
+        stream.get_mut().write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
     }
     let (mut body, mut more) = (Vec::new(), call.header("transfer-encoding") == "chunked");
     stream.take(call.header("content-length").parse().unwrap_or(0)).read_to_end(&mut body)?;

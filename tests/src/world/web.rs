@@ -25,6 +25,8 @@ pub const FILES: &str = "/var/lib/www";
 const OPENING_SIZE: usize = 64 << 10;
 const DOWNLOAD_SIZE: usize = 4 << 20;
 
+type Serve = dyn Fn(TcpStream) -> io::Result<()> + Send + Sync;
+
 /// The server and its record.
 #[derive(Clone, Default)]
 pub struct Web(Arc<State>);
@@ -36,6 +38,8 @@ struct State {
     openings: Mutex<Vec<Vec<u8>>>,
     halfway: AtomicBool,
     resumed: OnceLock<()>,
+    /// Serves connections in this server's place.
+    successor: OnceLock<Box<Serve>>,
 }
 
 impl Web {
@@ -52,6 +56,14 @@ impl Web {
                 thread::spawn(move || state.serve(stream, tls));
             }
         });
+    }
+
+    /// Has `serve` answer all later connections. Works once in a lab.
+    pub(super) fn hand_over(
+        &self,
+        serve: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static,
+    ) {
+        assert!(self.0.successor.set(Box::new(serve)).is_ok(), "the ports are handed over already");
     }
 
     /// The destination of each connection so far.
@@ -90,6 +102,9 @@ impl State {
         let local = stream.local_addr()?;
         let address = local.ip().to_canonical();
         self.connections.lock().unwrap().push(SocketAddr::new(address, local.port()));
+        if let Some(serve) = self.successor.get() {
+            return serve(stream);
+        }
         let index = {
             let mut openings = self.openings.lock().unwrap();
             openings.push(Vec::new());

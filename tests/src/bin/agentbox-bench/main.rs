@@ -5,6 +5,7 @@ mod compare;
 mod floods;
 mod redaction;
 mod report;
+mod requests;
 mod scale;
 mod service;
 mod solo;
@@ -53,6 +54,8 @@ enum Part {
     Floods,
     /// A request through the credential broker, beside a direct one
     Broker,
+    /// Requests and downloads under a request rule, beside a plain rule and mitmproxy
+    Requests,
     /// How long a redacted file that the host replaces stays visible
     Redaction,
     /// The execution service, beside Docker
@@ -71,6 +74,7 @@ fn main() -> Result<()> {
             (Part::Scale, true) => scale::measure()?,
             (Part::Floods, true) => floods::measure()?,
             (Part::Broker, true) => broker::measure()?,
+            (Part::Requests, true) => requests::measure(options.rounds.into())?,
             (Part::Redaction, true) => redaction::measure()?,
             (Part::Service, true) => service::measure(options.rounds.into(), options.service)?,
             (_, false) => {
