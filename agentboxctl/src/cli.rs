@@ -70,7 +70,7 @@ enum Command {
     Mcp(serve::McpArgs),
     /// Have the daemon read /etc/agentbox again
     Reload,
-    /// Be Docker's runtime: runc, with labelled containers armed before they start
+    /// Be Docker's runtime: runc or runsc, with labelled containers armed before they start
     OciRuntime(oci::runtime::Args),
     /// Be Podman's hook, which arms labelled containers before they start
     OciHook,
@@ -84,6 +84,10 @@ enum Command {
     Manpages(manual::Manpages),
     #[command(hide = true)]
     Dial(doctor::probe::Args),
+    #[command(hide = true)]
+    Stack,
+    #[command(hide = true)]
+    OciMonitor(oci::gvisor::monitor::Args),
     #[command(hide = true)]
     Relay { sandbox: SandboxId },
 }
@@ -132,6 +136,8 @@ pub async fn main() -> u8 {
         Command::Completions(args) => conclude(manual::completions(&args, &Cli::command())),
         Command::Manpages(args) => conclude(manual::manpages(&args, Cli::command())),
         Command::OciRuntime(args) => or_report(oci::runtime::main(args).await.map(|()| 0), 1),
+        Command::OciMonitor(args) => or_report(oci::gvisor::monitor::main(&args), 1),
+        Command::Stack => conclude(doctor::gvisor::print_stack()),
         Command::OciHook => or_report(oci::hook::main().await.map(|()| 0), 1),
         Command::Serve(args) => conclude(serve::serve(args).await),
         Command::Mcp(args) => conclude(serve::mcp(args).await),

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use agentbox_api::{SandboxId, SandboxStatus, UNMANAGED_FLAG};
+use agentbox_api::{SandboxId, SandboxStatus, UNMANAGED_FLAG, gvisor::Network};
 use anyhow::Result;
 use serde_json::{Value, json};
 
@@ -74,6 +74,7 @@ fn to_json(sandbox: &SandboxStatus) -> Value {
         "owner": sandbox.owner,
         "holder": sandbox.holder,
         "backend": sandbox.backend,
+        "gvisor": sandbox.gvisor,
         "mode": sandbox.mode,
         "started": sandbox.started,
         "allow": sandbox.allow,
@@ -147,6 +148,13 @@ fn write_text(
     let SandboxStatus { lookups, denials, lost, .. } = sandbox;
     writeln!(out, "{name} ({id})")?;
     writeln!(out, "  started  {started}, {backend}, by uid {owner}, pid {holder}")?;
+    if let Some(network) = sandbox.gvisor {
+        let stack = match network {
+            Network::Netstack => "its own network stack",
+            Network::Hostinet => "the host's network stack",
+        };
+        writeln!(out, "  kernel   gVisor, on {stack} ({network})")?;
+    }
     run.iter().try_for_each(|run| write_run(out, run))?;
     if let (Some(policy), Some(container)) = (&sandbox.policy, &sandbox.container) {
         // A label can hold any text.

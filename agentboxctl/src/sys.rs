@@ -2,9 +2,20 @@
 
 #![expect(unsafe_code, reason = "this module exists to hold the crate's unsafe code")]
 
-use std::{io, mem::MaybeUninit, os::unix::process::CommandExt, process::Command, ptr};
+use std::{
+    io,
+    mem::MaybeUninit,
+    os::{
+        fd::{AsRawFd, BorrowedFd},
+        unix::process::CommandExt,
+    },
+    panic,
+    process::Command,
+    ptr, thread,
+};
 
 use libc::c_int;
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 /// Makes the child independent of our terminal, process group and descriptors beyond 0 to 2.
 pub fn detach(command: &mut Command) {
@@ -48,4 +59,50 @@ pub fn stop_job() {
         libc::raise(libc::SIGTSTP);
         libc::sigaction(libc::SIGTSTP, ours.as_ptr(), ptr::null_mut());
     }
+}
+
+/// Gives the calling thread new namespaces.
+pub fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
+    // SAFETY: only a table of descriptors of its own could harm other threads, and that is left out.
+    Ok(unsafe { unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
+}
+
+/// Runs `work` in new namespaces, on a thread that is never used again.
+pub fn unshared<T: Send>(
+    namespaces: UnshareFlags,
+    work: impl FnOnce() -> io::Result<T> + Send,
+) -> io::Result<T> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new()
+            .spawn_scoped(scope, || unshare(namespaces).and_then(|()| work()))?;
+        thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+    })
+}
+
+pub fn in_new_user_namespace(command: &mut Command) {
+    // SAFETY: between fork and exec the closure makes only a system call, which touches no memory.
+    unsafe { command.pre_exec(|| unshare(UnshareFlags::NEWUSER)) };
+}
+
+/// Makes a tree of mounts that is not yet attached show its owners as a user namespace maps them.
+pub fn map_ids(tree: BorrowedFd<'_>, namespace: BorrowedFd<'_>) -> io::Result<()> {
+    let attributes = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_IDMAP,
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: namespace.as_raw_fd().unsigned_abs().into(),
+    };
+    let (flags, size) = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of_val(&attributes));
+    // SAFETY: the kernel only reads the string and the structure, which outlive the call.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            tree.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            &attributes,
+            size,
+        )
+    };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

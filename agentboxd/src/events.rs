@@ -183,7 +183,8 @@ fn on_event(sandbox: &Sandbox, NameEvent { event, name }: &NameEvent) {
     };
     if let Some(denial) = denial {
         let time = clock::date(clock::age(event.time));
-        sandbox.deny(&Denial { time, process: Some(event.process), ..denial });
+        let source_port = Some(event.from.port).filter(|&port| port != 0);
+        sandbox.deny(&Denial { time, process: Some(event.process), source_port, ..denial });
     }
 
     // The hooks hold the caller until its socket is aborted, which waits for its line.

@@ -3,6 +3,7 @@
 
 mod bus;
 mod connection;
+pub mod gvisor;
 pub mod log;
 mod names;
 pub mod paths;

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use zbus::{DeserializeDict, OwnedFd, SerializeDict, Type};
 
-use crate::{SandboxId, SandboxName};
+use crate::{SandboxId, SandboxName, gvisor};
 
 /// What confines the workload's files and processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Type)]
@@ -109,6 +109,8 @@ pub struct Adoption {
     /// The capabilities that the workload may have, such as `CAP_NET_RAW`; by default those that
     /// the process may have now.
     pub capabilities: Option<Vec<String>>,
+    /// Given only by agentbox's runtime for gVisor, which also arms the containers of sandboxes.
+    pub gvisor: Option<gvisor::Setup>,
 }
 
 /// A running sandbox.
@@ -125,6 +127,8 @@ pub struct SandboxStatus {
     pub holder: u32,
     /// What runs in it.
     pub backend: Backend,
+    /// Its network, if it runs under gVisor.
+    pub gvisor: Option<gvisor::Network>,
     /// `enforce` or `audit`.
     pub mode: String,
     /// When it was made, in RFC 3339.
@@ -181,6 +185,8 @@ pub enum NoticeKind {
     /// Write the line to the descriptor, which is the denied process's stderr and so of the
     /// sandbox's choosing. There is none if the process has gone.
     Denial,
+    /// A denial whose line the sandbox's init has written, under gVisor.
+    Explained,
     /// Accept on the descriptors, which listen on a container's loopback, and join each
     /// connection to the same port on the host's.
     HostPort,

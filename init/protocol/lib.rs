@@ -6,6 +6,7 @@
 //! The init lives among hostile processes, so a client trusts no event. An init outlasts upgrades
 //! of its clients, so a released type never changes, except by a new variant at its end.
 
+pub mod link;
 mod messages;
 mod setup;
 mod socket;
@@ -14,7 +15,10 @@ use rustix::thread::CapabilitySet;
 
 pub use messages::{Command, Event, Failure, FileAction, FileTask, Request, Size, Task, Terminal};
 pub use setup::{Landlock, Mount, MountKind, Setup};
-pub use socket::{pair, receive_event, receive_packet, receive_request, send_event, send_request};
+pub use socket::{
+    pair, receive_event, receive_message, receive_packet, receive_request, send_event,
+    send_message, send_request,
+};
 
 /// Under this name, with its holder's connection as stdin, the program makes a native sandbox. It
 /// sends [`Event::Forked`], and then expects a [`Setup`] and an `Option<`[`Command`]`>`.

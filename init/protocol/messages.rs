@@ -13,7 +13,8 @@ pub enum Request {
     /// Signals the main command, or the process group of an added one. Without a main command,
     /// a signal that would end one goes to all added commands, and the sandbox ends with them.
     Signal(i32),
-    /// Sets the size of the init's own terminal, which a container's main command shares.
+    /// Sets the size of the init's own terminal, which a container's main command shares. Under gVisor
+    /// an added command's is set in this way too.
     Resize(Size),
 }
 
@@ -71,7 +72,8 @@ pub struct Command {
 pub enum Terminal {
     /// It starts a session without one.
     None,
-    /// It starts a session on a new one, whose master comes with [`Event::Started`].
+    /// It starts a session on a new one, whose master comes with [`Event::Started`]. No descriptor
+    /// can leave gVisor, so there the request brings a socket, which the init joins to the master.
     New(Size),
     /// It stays in the init's process group, which at first is the holder's.
     Shared,

@@ -62,13 +62,27 @@ pub fn send_event(
     event: &Event,
     descriptor: Option<BorrowedFd<'_>>,
 ) -> io::Result<()> {
-    let packet = postcard::to_allocvec(event).map_err(invalid)?;
-    send_packet(socket.as_fd(), &packet, descriptor.as_slice(), SendFlags::DONTWAIT)
+    send_message(socket, event, descriptor)
 }
 
 /// The next event and its descriptor. At the end of the connection the error is
 /// [`ErrorKind::UnexpectedEof`].
 pub fn receive_event(socket: impl AsFd) -> io::Result<(Event, Option<OwnedFd>)> {
+    receive_message(socket)
+}
+
+/// Like [`send_event`], for anything that fits in a packet.
+pub fn send_message(
+    socket: impl AsFd,
+    message: &impl Serialize,
+    descriptor: Option<BorrowedFd<'_>>,
+) -> io::Result<()> {
+    let packet = postcard::to_allocvec(message).map_err(invalid)?;
+    send_packet(socket.as_fd(), &packet, descriptor.as_slice(), SendFlags::DONTWAIT)
+}
+
+/// Like [`receive_event`], for anything that fits in a packet.
+pub fn receive_message<T: DeserializeOwned>(socket: impl AsFd) -> io::Result<(T, Option<OwnedFd>)> {
     let (packet, descriptors) = receive_packet(socket)?;
     Ok((postcard::from_bytes(&packet).map_err(invalid)?, descriptors.into_iter().next()))
 }

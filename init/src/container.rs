@@ -6,18 +6,21 @@ use std::{
     io::{self, Write},
 };
 
-use agentbox_init::{Command, Failure, REFUSE_PTRACE, Terminal, refusal_line};
+use agentbox_init::{Command, Failure, REFUSE_PTRACE, Terminal, link::UNDER_GVISOR, refusal_line};
 
 use crate::{
     gate,
+    gvisor::Gvisor,
     refusals::Refusals,
     server::{self, Server},
 };
 
 pub fn main(mut words: Vec<OsString>) -> u8 {
-    let refuses_ptrace = words.first().is_some_and(|word| word == REFUSE_PTRACE);
-    words.drain(..usize::from(refuses_ptrace));
-    let mut server = match set_up(refuses_ptrace) {
+    let mode = words
+        .first()
+        .and_then(|word| [REFUSE_PTRACE, UNDER_GVISOR].into_iter().find(|flag| word == flag));
+    words.drain(..usize::from(mode.is_some()));
+    let mut server = match set_up(mode) {
         Ok(server) => server,
         Err(why) => {
             say(&format!("the workload was not started: {why}"));
@@ -46,11 +49,15 @@ pub fn main(mut words: Vec<OsString>) -> u8 {
     }
 }
 
-fn set_up(refuses_ptrace: bool) -> Result<Server, String> {
+fn set_up(mode: Option<&str>) -> Result<Server, String> {
+    let refuses_ptrace = mode == Some(REFUSE_PTRACE);
     let line = || (libc::SYS_ptrace as u32, refusal_line("ptrace", "--allow-ptrace"));
     let refusals = Refusals::begin(Vec::from_iter(refuses_ptrace.then(line)))
         .map_err(|error| format!("cannot load the seccomp filter: {error}"))?;
     let server = Server::new(Vec::new()).map_err(|error| error.to_string())?;
+    if mode == Some(UNDER_GVISOR) {
+        return Ok(server.under(Gvisor::pass_gate()?));
+    }
     Ok(server.explain(refusals).listen(gate::pass()?))
 }
 

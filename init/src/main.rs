@@ -8,6 +8,7 @@ mod confine;
 mod container;
 mod files;
 mod gate;
+mod gvisor;
 mod mounts;
 mod native;
 mod oom;

@@ -4,12 +4,14 @@
 
 use std::{
     io::{self, ErrorKind},
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     process, thread,
     time::Duration,
 };
 
-use agentbox_init::{Command, Event, Failure, Request, Task, receive_request, send_event};
+use agentbox_init::{
+    Command, Event, Failure, Request, Task, Terminal, receive_request, send_event,
+};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::{Errno, ioctl_fionbio},
@@ -21,6 +23,7 @@ use rustix::{
 
 use crate::{
     account, files,
+    gvisor::Gvisor,
     oom::OomScore,
     refusals::Refusals,
     spawn::{self, Child},
@@ -35,6 +38,8 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 pub struct Server {
     signals: Signals,
     listener: Option<OwnedFd>,
+    /// It brings the clients in place of a listener.
+    gvisor: Option<Gvisor>,
     refusals: Option<Refusals>,
     clients: Vec<Client>,
     /// Added to the init's own for every command.
@@ -94,6 +99,7 @@ impl Server {
         Ok(Self {
             signals: Signals::block()?,
             listener: None,
+            gvisor: None,
             refusals: None,
             clients: Vec::new(),
             variables,
@@ -107,6 +113,10 @@ impl Server {
 
     pub fn listen(self, listener: Option<OwnedFd>) -> Self {
         Self { listener: listener.filter(|it| ioctl_fionbio(it, true).is_ok()), ..self }
+    }
+
+    pub fn under(self, gvisor: Gvisor) -> Self {
+        Self { gvisor: Some(gvisor), ..self }
     }
 
     pub fn explain(self, refusals: Option<Refusals>) -> Self {
@@ -154,7 +164,7 @@ impl Server {
 
     pub fn run(mut self) -> ! {
         loop {
-            self.serve_ready(None);
+            self.serve_ready(self.gvisor.as_ref().and_then(Gvisor::timeout));
         }
     }
 
@@ -165,6 +175,8 @@ impl Server {
             .chain([self.signals.as_fd()])
             .chain(self.listener.iter().map(AsFd::as_fd));
         let mut polled = Vec::from_iter(all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+        let own = polled.len();
+        polled.extend(self.gvisor.iter().flat_map(Gvisor::awaited));
         match poll(&mut polled, timeout) {
             Ok(_) => {}
             Err(Errno::INTR | Errno::NOMEM) => return thread::sleep(RETRY_INTERVAL),
@@ -173,11 +185,14 @@ impl Server {
         }
         let is_ready = |index: &usize| !polled[*index].revents().is_empty();
         let is_refusing = polled[self.clients.len()].revents().contains(PollFlags::IN);
+        let relayed = (own..polled.len()).filter(is_ready).map(|it| polled[it].as_fd().as_raw_fd());
+        let relayed = Vec::from_iter(relayed);
         // Backwards, since serving a client may remove it.
         for index in Vec::from_iter((0..self.clients.len()).rev().filter(is_ready)) {
             self.serve(index);
         }
         self.refusals.iter_mut().filter(|_| is_refusing).for_each(Refusals::answer);
+        self.gvisor.iter_mut().for_each(|gvisor| gvisor.relay(&relayed));
         self.accept();
         while let Some(signal) = self.signals.next() {
             if signal.number == libc::SIGCHLD {
@@ -193,18 +208,24 @@ impl Server {
     }
 
     fn accept(&mut self) {
-        while let Some(listener) = &self.listener {
-            match accept_with(listener, SocketFlags::CLOEXEC) {
-                Ok(socket) => {
-                    if self.has_started {
-                        let _ = send_event(&socket, &Event::Started, None);
-                    }
-                    self.clients.push(Client::new(socket, Role::Visitor));
-                }
-                Err(Errno::AGAIN) => return,
-                Err(_) => return thread::sleep(RETRY_INTERVAL),
+        while let Some(socket) = self.next_client() {
+            if self.has_started {
+                let _ = send_event(&socket, &Event::Started, None);
             }
+            self.clients.push(Client::new(socket, Role::Visitor));
         }
+    }
+
+    fn next_client(&mut self) -> Option<OwnedFd> {
+        let Some(listener) = &self.listener else {
+            let added = Vec::from_iter(self.added());
+            return self.gvisor.as_mut()?.next_client(&added);
+        };
+        let accepted = accept_with(listener, SocketFlags::CLOEXEC);
+        if accepted.as_ref().is_err_and(|&error| error != Errno::AGAIN) {
+            thread::sleep(RETRY_INTERVAL);
+        }
+        accepted.ok()
     }
 
     fn serve(&mut self, index: usize) {
@@ -219,6 +240,9 @@ impl Server {
                 sys::kill(-pid.as_raw_pid(), number);
             }
             (Ok((Some(Request::Signal(number)), _)), _) => self.signal_main(number),
+            (Ok((Some(Request::Resize(size)), _)), Role::Process(pid)) => {
+                self.gvisor.iter().for_each(|gvisor| gvisor.terminals.resize(pid, size));
+            }
             (Ok((Some(Request::Resize(size)), _)), _) => drop(tcsetwinsize(stdin(), size.into())),
             (Ok((None, descriptors)), _) => {
                 let refusal = Event::Failed(Failure::UnknownRequest);
@@ -235,6 +259,8 @@ impl Server {
     fn start(&mut self, task: Task, descriptors: Vec<OwnedFd>) {
         let mut descriptors = descriptors.into_iter();
         let Some(socket) = descriptors.next() else { return };
+        let has_terminal = matches!(task, Task::Run(Command { terminal: Terminal::New(_), .. }));
+        let terminals_socket = has_terminal.then(|| descriptors.next()).flatten();
         let streams = descriptors.collect();
         let child = self.oom_score.raised(2, || match task {
             Task::Run(command) => spawn::command(command, &self.variables, streams),
@@ -242,7 +268,12 @@ impl Server {
         });
         match child {
             // The workload could stop the child before it executes, so that is not waited for.
-            Ok(child) => {
+            Ok(mut child) => {
+                if let Some((gvisor, client)) = self.gvisor.as_mut().zip(terminals_socket)
+                    && let Some(master) = child.terminal.take()
+                {
+                    gvisor.terminals.add(child.pid, master, client);
+                }
                 self.clients.push(Client {
                     socket,
                     role: Role::Process(child.pid),
@@ -289,7 +320,10 @@ impl Server {
                 client.report_start();
                 let exited =
                     Event::Exited { status, was_stopped: false, was_killed: ending.signaled() };
-                let _ = send_event(client.socket, &exited, None);
+                match &mut self.gvisor {
+                    Some(gvisor) => gvisor.terminals.end(pid, client.socket, exited),
+                    None => drop(send_event(client.socket, &exited, None)),
+                }
             }
         }
     }

@@ -12,9 +12,9 @@ use std::{
 
 use agentbox_init::{Command, Failure, Size, Terminal};
 use rustix::{
-    fs::{Access, access},
+    fs::{Access, Mode, access, open},
     process::{Pid, getpid, ioctl_tiocsctty, setpgid, setsid},
-    pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
+    pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, ptsname, unlockpt},
     stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stdin},
     termios::{isatty, tcsetpgrp, tcsetwinsize},
 };
@@ -31,7 +31,7 @@ const SYS_SENDFILE: u32 = if cfg!(target_arch = "aarch64") { 71 } else { 40 };
 pub struct Child {
     pub pid: Pid,
     /// The master of its terminal, if that is new.
-    terminal: Option<OwnedFd>,
+    pub terminal: Option<OwnedFd>,
     /// Closed by `exec`. Otherwise it carries the `errno`.
     outcome: PipeReader,
 }
@@ -125,7 +125,9 @@ fn open_terminal(size: Size) -> io::Result<(OwnedFd, Vec<OwnedFd>)> {
     let master = openpt(flags)?;
     unlockpt(&master)?;
     tcsetwinsize(&master, size.into())?;
-    let slave = ioctl_tiocgptpeer(&master, flags)?;
+    // gVisor lacks the call.
+    let slave = ioctl_tiocgptpeer(&master, flags)
+        .or_else(|_| open(ptsname(&master, Vec::new())?, flags.into(), Mode::empty()))?;
     Ok((master, vec![slave.try_clone()?, slave.try_clone()?, slave]))
 }
 

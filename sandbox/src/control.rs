@@ -60,15 +60,18 @@ pub struct Control {
 }
 
 impl Control {
-    pub(crate) fn new(main: Process, backend: Backend) -> Self {
-        let is_native = backend == Backend::Native;
-        Self { main, sharing: if is_native { Sharing::Descriptors } else { Sharing::Nothing } }
+    pub(crate) fn new(main: Process, sharing: Sharing) -> Self {
+        Self { main, sharing }
     }
 
     /// Connects to one of the user's sandboxes, whichever process holds it.
     pub async fn connect(daemon: &Daemon, sandbox: &SandboxStatus) -> Result<Self> {
         let socket = daemon.connect(sandbox.id.as_str()).await?;
-        Ok(Self::new(Process::new(Connection::new(socket.into())?), sandbox.backend))
+        let sharing = match sandbox.backend {
+            Backend::Native => Sharing::Descriptors,
+            Backend::Container => Sharing::with_container(sandbox.gvisor.is_some()),
+        };
+        Ok(Self::new(Process::new(Connection::new(socket.into())?), sharing))
     }
 
     /// Starts a command, with the sandbox's user, files, policy and limits.

@@ -87,7 +87,10 @@ impl Process {
 
     /// Sets the size of its terminal, if it has a new one.
     pub fn resize(&self, size: Size) {
-        let _ = self.terminal.as_ref().map(|master| tcsetwinsize(master, size.into()));
+        // Under gVisor the init keeps the master.
+        if self.terminal.as_ref().is_some_and(|it| tcsetwinsize(it, size.into()).is_err()) {
+            self.connection.send_now(&Request::Resize(size));
+        }
     }
 
     /// Waits for its end, and for its output so far to be passed on. The status is its exit code,

@@ -6,7 +6,7 @@ use std::{
     io::{self, IsTerminal},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::ffi::OsStringExt,
+        unix::{ffi::OsStringExt, net::UnixStream},
     },
 };
 
@@ -107,16 +107,18 @@ impl Streams {
             (Terminal::Shared, Sharing::DescriptorsAndTerminal) => agentbox_init::Terminal::Shared,
             _ => agentbox_init::Terminal::None,
         };
-        let mut wiring = Wiring { terminal, ends: None, pumps: Pumps::default() };
+        let mut wiring = Wiring { terminal, ends: None, socket: None, pumps: Pumps::default() };
         if let Terminal::New(_) = self.terminal {
             wiring.ends = Some((has_input.then_some(stdin), stdout));
-            return Ok((Vec::new(), wiring));
+            let pair = (sharing == Sharing::NothingEitherWay).then(UnixStream::pair).transpose()?;
+            let (ours, theirs) = pair.map(|(ours, theirs)| (ours.into(), theirs.into())).unzip();
+            return Ok((Vec::from_iter(theirs), Wiring { socket: ours, ..wiring }));
         }
 
         let is_passed = |stream: &OwnedFd| {
             let is_foreign = stream.is_terminal() && terminal != agentbox_init::Terminal::Shared;
-            self.are_private
-                || sharing != Sharing::Nothing && !is_foreign && !is_open_socket(stream.as_fd())
+            let shares = matches!(sharing, Sharing::Descriptors | Sharing::DescriptorsAndTerminal);
+            self.are_private || shares && !is_foreign && !is_open_socket(stream.as_fd())
         };
         let mut passed = Vec::new();
         for (number, stream) in [stdin, stdout, stderr].into_iter().enumerate() {
@@ -141,9 +143,17 @@ impl Streams {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sharing {
     Nothing,
+    /// Nor can it hand out a descriptor, as under gVisor.
+    NothingEitherWay,
     Descriptors,
     /// Never for an added command: what that leaves behind could go on reading the terminal.
     DescriptorsAndTerminal,
+}
+
+impl Sharing {
+    pub fn with_container(is_gvisor: bool) -> Self {
+        if is_gvisor { Self::NothingEitherWay } else { Self::Nothing }
+    }
 }
 
 /// What stays with the holder of a process's streams.
@@ -151,6 +161,8 @@ pub struct Wiring {
     pub terminal: agentbox_init::Terminal,
     /// The input and output for a new terminal.
     ends: Option<(Option<OwnedFd>, OwnedFd)>,
+    /// Stands in for the master of that terminal, if the init cannot send it.
+    socket: Option<OwnedFd>,
     pumps: Pumps,
 }
 
@@ -159,7 +171,8 @@ impl Wiring {
     /// other than its master.
     pub fn finish(self, master: Option<OwnedFd>) -> io::Result<Option<(Pumps, Option<OwnedFd>)>> {
         let Some((input, output)) = self.ends else { return Ok(Some((self.pumps, None))) };
-        let Some(master) = master.filter(|it| is_master(it.as_fd())) else { return Ok(None) };
+        let master = self.socket.or(master.filter(|it| is_master(it.as_fd())));
+        let Some(master) = master else { return Ok(None) };
         self.pumps.output(master.try_clone()?, output)?;
         if let Some(input) = input {
             let at_end = |master| drop(pump::write_all(master, END_OF_INPUT));

@@ -3,6 +3,7 @@
 //! The macros are applied with `macro_rules_attribute::apply`, which keeps the function in a form
 //! that rustfmt formats.
 
+use std::env;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -13,6 +14,10 @@ use crate::process::Process;
 use crate::sandbox::Backend;
 
 const TEST_LIMIT: Duration = Duration::from_secs(600);
+/// If this is `runsc`, the containers of all tests run under gVisor.
+const RUNTIME_VARIABLE: &str = "LAB_RUNTIME";
+/// A lab has an empty environment, so it learns that from this filter, which matches no test.
+const UNDER_GVISOR: &str = "under-gvisor";
 
 /// Runs `body` in a new lab, by running the test at `path` a second time there.
 pub fn run(path: &str, backend: Backend, brand: Brand, with_daemon: bool, body: fn(&Lab)) {
@@ -20,6 +25,7 @@ pub fn run(path: &str, backend: Backend, brand: Brand, with_daemon: bool, body: 
         engine::FAVOUR_SPEED.store(true, Ordering::Relaxed);
         let mut lab = Lab::start(backend);
         lab.brand = brand;
+        lab.uses_gvisor = env::args().any(|argument| argument == UNDER_GVISOR);
         if with_daemon {
             lab.daemon.start();
         }
@@ -41,7 +47,9 @@ pub fn run_with_checkout(path: &str, body: fn(&Lab)) {
 fn rerun_in_lab(path: &str, contents: Contents) {
     let (_crate, name) = path.split_once("::").expect("a module path starts with the crate");
     let host = Host::claim_with(contents).unwrap_or_else(|error| panic!("{error:#}"));
-    let mut command = host.rerun(["--exact", name, "--nocapture"]).expect("the lab is built");
+    let uses_gvisor = name.ends_with("::gvisor") || env::var(RUNTIME_VARIABLE).is_ok_and(|it| it == "runsc");
+    let arguments = ["--exact", name, "--nocapture"].into_iter().chain(uses_gvisor.then_some(UNDER_GVISOR));
+    let mut command = host.rerun(arguments).expect("the lab is built");
     let outcome = Process::spawn(&mut command).finish_within(TEST_LIMIT);
     eprint!("{}", outcome.stderr);
     let passed = outcome.status == 0 && outcome.text().contains(" 1 passed;");
@@ -101,6 +109,12 @@ macro_rules! on_both_engines {
 #[macro_export]
 macro_rules! on_podman {
     ($($function:tt)*) => { $crate::lab_tests!(true, [podman: Container on Podman], $($function)*); };
+}
+
+/// Runs the function on the container back end, under gVisor.
+#[macro_export]
+macro_rules! on_gvisor {
+    ($($function:tt)*) => { $crate::lab_tests!(true, [gvisor: Container], $($function)*); };
 }
 
 /// Runs the function natively, with Docker and with Podman.

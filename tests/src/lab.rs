@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use crate::addresses::{A, A6, B, B6, C, PRIVATE, RESOLVER, RESOLVER6};
 use crate::daemon::Daemon;
-use crate::engine::{Brand, Engine, IMAGE};
+use crate::engine::{self, Brand, Engine, IMAGE};
 use crate::host;
 use crate::kernel::{self, Ruleset};
 use crate::sandbox::{Backend, Launch, Sandbox};
@@ -27,6 +27,8 @@ pub struct Lab {
     pub backend: Backend,
     /// What [`engine`](Self::engine) starts.
     pub brand: Brand,
+    /// Whether Docker gets the runtime for gVisor, and containers use it.
+    pub uses_gvisor: bool,
     /// The host's resolver. It starts with `allowed.test` at [`A`] and `denied.test` at [`B`].
     pub dns: Dns,
     /// The HTTP and TLS server.
@@ -64,6 +66,7 @@ impl Lab {
         Self {
             backend,
             brand: Brand::default(),
+            uses_gvisor: false,
             dns,
             web,
             udp,
@@ -77,7 +80,12 @@ impl Lab {
 
     /// The engine, which starts on first use.
     pub fn engine(&self) -> &Engine {
-        self.engine.get_or_init(|| Engine::start(self.brand, self.ipv6.load(Ordering::Relaxed)))
+        self.engine.get_or_init(|| {
+            if self.uses_gvisor {
+                engine::add_gvisor();
+            }
+            Engine::start(self.brand, self.ipv6.load(Ordering::Relaxed))
+        })
     }
 
     /// Prepares a sandbox of [`ALICE`] with these flags of `run`, split at white space.
@@ -86,7 +94,7 @@ impl Lab {
             Backend::Native => "--native".to_owned(),
             Backend::Container => {
                 self.engine();
-                format!("--image {IMAGE}")
+                format!("--image {IMAGE}{}", if self.uses_gvisor { " --runtime runsc" } else { "" })
             }
         };
         Launch {

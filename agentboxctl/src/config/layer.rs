@@ -12,7 +12,11 @@ use super::{
     Settings, credentials,
     values::{self, words},
 };
-use crate::{agents::Kind, options::ImageScope, when};
+use crate::{
+    agents::Kind,
+    options::{ImageScope, Runtime},
+    when,
+};
 
 /// The top-level keys. A profile has all but the first.
 pub const FILE: &[&str] = &[
@@ -43,8 +47,15 @@ const AGENT: &[&str] = &[
     "own_instructions",
 ];
 const WORKSPACE: &[&str] = &["path", "mount_point", "writable", "protect"];
-const CONTAINER: &[&str] =
-    &["no_new_privileges", "readonly_root", "seccomp_profile", "keep", "publish"];
+const CONTAINER: &[&str] = &[
+    "no_new_privileges",
+    "readonly_root",
+    "seccomp_profile",
+    "keep",
+    "publish",
+    "runtime",
+    "user",
+];
 const RESOURCES: &[&str] = &["memory", "cpus", "pids", "timeout", "grace"];
 const NATIVE: &[&str] = &["enabled", "view", "hide", "seccomp", "allow_abstract_sockets"];
 const NETWORK: &[&str] = &["presets", "allow", "deny", "mode"];
@@ -197,6 +208,9 @@ impl Layer<'_> {
         let options = &mut settings.container;
         set(&mut options.no_new_privileges, section.get("no_new_privileges").flag());
         set(&mut options.readonly_root, section.get("readonly_root").flag());
+        let runtimes = [("runc", Runtime::Runc), ("runsc", Runtime::Runsc)];
+        set(&mut options.runtime, section.get("runtime").choice(&runtimes));
+        set(&mut options.as_root, section.get("user").choice(&[("caller", false), ("root", true)]));
         set(&mut options.keep, section.get("keep").flag());
         if self.clears(section.get("publish")) {
             options.publish.clear();

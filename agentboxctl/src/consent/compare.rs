@@ -13,7 +13,7 @@ use agentbox_policies::{Mode, Network, Presets};
 use agentbox_sandbox::{Seccomp, View, secrets};
 
 use super::{granted::Granted, permission::Permission};
-use crate::{config::Settings, credentials::Source, folders::CALLER, route};
+use crate::{config::Settings, credentials::Source, folders::CALLER, options::Runtime, route};
 
 /// What is needed to classify a file's requests: the presets, the host's addresses and its folder.
 pub struct HostFacts<'a> {
@@ -143,6 +143,7 @@ fn guards(settings: &Settings) -> Vec<Permission> {
             "container.no_new_privileges: false",
             "become root through setuid programs",
         ),
+        (container.as_root == Some(true), "container.user: root", "be root under gVisor"),
         (container.keep == Some(true), "container.keep: true", "leave its container in the engine"),
         (
             settings.persist_home == Some(true),
@@ -165,7 +166,15 @@ fn guards(settings: &Settings) -> Vec<Permission> {
 /// The guards that are off by default, and that the user had turned on.
 fn loosened(without: &Settings, with: &Settings) -> Vec<Permission> {
     let (before, after) = (without.container.readonly_root, with.container.readonly_root);
+    let has_gvisor = |settings: &Settings| {
+        settings.container.runtime == Some(Runtime::Runsc) && settings.use_native != Some(true)
+    };
     let mut loosened = switched_on([
+        (
+            has_gvisor(without) && !has_gvisor(with),
+            "container.runtime: runc",
+            "run on your own kernel, without gVisor",
+        ),
         (
             without.writable == Some(false) && with.writable != Some(false),
             "workspace.writable: true",

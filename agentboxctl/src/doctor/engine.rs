@@ -28,13 +28,14 @@ pub async fn check(daemon_answers: bool) -> Finding {
     if !daemon_answers {
         return Limited(format!("the one at {socket} was not tried; fix the daemon first"));
     }
-    match run_container(&engine).await {
-        Ok(()) => Fine(format!("a sandbox ran in a container at {socket}")),
+    match run_container(&engine, &[], "--version").await {
+        Ok(_) => Fine(format!("a sandbox ran in a container at {socket}")),
         Err(error) => Broken(format!("no sandbox runs in a container at {socket}: {error:#}")),
     }
 }
 
-async fn run_container(engine: &Engine) -> Result<()> {
+/// Runs this program inside with one argument, and returns its output.
+pub async fn run_container(engine: &Engine, flags: &[&str], argument: &str) -> Result<Vec<u8>> {
     image::empty(engine, IMAGE).await?;
     let temporary = || tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR");
     let (workspace, settings, program) = (temporary()?, temporary()?, env::current_exe()?);
@@ -43,12 +44,12 @@ async fn run_container(engine: &Engine) -> Result<()> {
     for path in LIBRARIES.map(Path::new).into_iter().filter(|it| it.exists()).chain([&*program]) {
         run.arg("--ro").arg(path);
     }
-    run.arg("--").arg(&program).arg("--version");
+    run.args(flags).arg("--").arg(&program).arg(argument);
     // The user's defaults could ask for a build or a key.
     run.env("XDG_CONFIG_HOME", settings.path().join("config"));
     run.env("XDG_STATE_HOME", settings.path().join("state"));
 
     let output = trial::run(run).await?;
     ensure!(!output.is_empty(), "the engine lost the container's output; see its log");
-    Ok(())
+    Ok(output)
 }

@@ -2,6 +2,7 @@
 
 mod engine;
 mod finding;
+pub mod gvisor;
 mod host;
 pub mod probe;
 mod trial;
@@ -39,6 +40,11 @@ pub async fn main() -> Result<u8> {
     report.add("user namespaces", host::user_namespaces().await)?;
     report.add("group", host::group())?;
     report.add("engine", engine::check(limitations.is_ok()).await)?;
+    if limitations.is_ok()
+        && let Some(finding) = gvisor::check().await
+    {
+        report.add("gVisor", finding)?;
+    }
     match limitations {
         Ok(limitations) => {
             report.add("daemon", Finding::Fine("agentboxd answers".into()))?;

@@ -53,6 +53,15 @@ impl Folder {
         Ok(PolicyLabel::find(&config.labels.unwrap_or_default(), Some(name)))
     }
 
+    pub fn labels(&self) -> Result<HashMap<String, String>> {
+        Ok(read_json::<Record>(&self.0.join(RECORD))?.config.labels.unwrap_or_default())
+    }
+
+    /// Whether a file is the engine's own, and not one that a user shares.
+    pub fn is_engines(&self, path: &Path) -> bool {
+        self.0.ancestors().nth(2).is_some_and(|data_root| path.starts_with(data_root))
+    }
+
     /// Whether the user asked for the capability, as opposed to getting it by default.
     pub fn adds(&self, capability: &str) -> Result<bool> {
         let host: HostConfig = read_json(&self.0.join("hostconfig.json"))?;

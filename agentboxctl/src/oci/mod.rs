@@ -2,6 +2,7 @@
 //! label does not run until the daemon has confined it.
 
 mod docker;
+pub mod gvisor;
 pub mod hook;
 mod podman;
 mod runc;
@@ -22,7 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A container's state, as an OCI runtime reports it.
 #[derive(Deserialize)]
-struct State {
+pub struct State {
     id: String,
     status: String,
     #[serde(default)]
@@ -52,6 +53,7 @@ impl PolicyLabel {
             pid: state.pid,
             root: root.map(|root| root.display().to_string()),
             capabilities: spec.capabilities(),
+            gvisor: None,
         };
         self.call_daemon(async {
             daemon::connect().await?.adopt(&adoption).await.map_err(daemon::explain)

@@ -34,6 +34,23 @@ impl RuncCall {
         Self { program, verb: verb.min(arguments.len()), arguments }
     }
 
+    /// The same call with more global flags. They come last, so they count over the engine's.
+    pub fn with_flags(&self, flags: &[&str]) -> Self {
+        let mut arguments = self.arguments.clone();
+        arguments.splice(self.verb..self.verb, flags.iter().map(OsString::from));
+        Self::new(self.program.clone(), arguments)
+    }
+
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.arguments);
+        command
+    }
+
     /// The verb, if it has arguments, and the last of those, where containerd puts the id.
     pub fn verb_and_id(&self) -> Option<(&str, &str)> {
         let [verb, .., id] = &self.arguments[self.verb..] else { return None };
@@ -69,7 +86,7 @@ impl RuncCall {
 
     /// Replaces this process with runc. Returns only if that fails.
     pub fn exec(&self) -> anyhow::Error {
-        let error = Command::new(&self.program).args(&self.arguments).exec();
+        let error = self.command().exec();
         anyhow::Error::new(error).context(self.missing())
     }
 
@@ -82,8 +99,18 @@ impl RuncCall {
         }
     }
 
-    fn missing(&self) -> String {
-        format!("cannot run {}; give its path with --runc", self.program.display())
+    /// The message of the last entry in runc's log.
+    pub fn last_error(&self) -> Option<String> {
+        let log = std::fs::read_to_string(self.option("log")?).ok()?;
+        let entry: serde_json::Value = serde_json::from_str(log.lines().next_back()?).ok()?;
+        Some(entry["msg"].as_str()?.into())
+    }
+
+    pub fn missing(&self) -> String {
+        format!(
+            "cannot run {}; install it, or give its path with --runc or --runsc",
+            self.program.display()
+        )
     }
 }
 

@@ -1,4 +1,4 @@
-//! `agentboxctl oci-runtime`: the OCI runtime for Docker, a wrapper around runc.
+//! `agentboxctl oci-runtime`: the OCI runtime for Docker, a wrapper around runc or runsc.
 
 use std::{
     ffi::OsString,
@@ -6,13 +6,14 @@ use std::{
     time::Duration,
 };
 
+use agentbox_api::gvisor::Network;
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{
     PolicyLabel,
     docker::Folder,
-    label_unknown,
+    gvisor, label_unknown,
     runc::RuncCall,
     spec::{self, Spec},
 };
@@ -28,15 +29,41 @@ pub struct Args {
     /// The runtime that does the work
     #[arg(long, value_name = "PATH", default_value = "runc")]
     runc: PathBuf,
+    /// Use this runsc in its place, and set gVisor up so that the firewall confines it
+    #[arg(long, value_name = "PATH", conflicts_with = "runc")]
+    runsc: Option<PathBuf>,
+    /// gVisor's network [default: netstack, if this runsc can run that here]
+    #[arg(long, value_name = "netstack|hostinet", value_parser = gvisor::network::parse, requires = "runsc")]
+    gvisor_network: Option<Network>,
     /// Its arguments
     #[arg(last = true)]
     arguments: Vec<OsString>,
 }
 
-/// Returns only if runc was not reached.
 pub async fn main(args: Args) -> Result<()> {
-    let call = RuncCall::new(args.runc, args.arguments);
-    let error = intercept(&call).await.err().unwrap_or_else(|| call.exec());
+    let is_gvisor = args.runsc.is_some();
+    let call = RuncCall::new(args.runsc.unwrap_or(args.runc), args.arguments);
+    let outcome = async {
+        let is_start = call.verb_and_id().filter(|(verb, _)| *verb == "start");
+        // A container that was not set up for gVisor goes the usual way, where the daemon refuses it.
+        if let Some((_, id)) = is_start.filter(|_| is_gvisor) {
+            match gvisor::start(&call, id).await {
+                Ok(Some(start)) => return Err(start.exec()),
+                Ok(None) => {}
+                Err(error) => {
+                    kill_unstarted(&call, id).await;
+                    return Err(error);
+                }
+            }
+        }
+        intercept(&call).await?;
+        match call.verb_and_id().filter(|_| is_gvisor) {
+            Some(("create", id)) => gvisor::create(&call, id, args.gvisor_network).await,
+            Some(("delete", id)) => gvisor::delete(&call, id),
+            _ => Err(call.exec()),
+        }
+    };
+    let Err(error) = outcome.await else { return Ok(()) };
     call.log(&format!("agentbox: {error:#}"));
     Err(error)
 }

@@ -20,6 +20,8 @@ pub struct Spec {
     pub mounts: Vec<Mount>,
     #[serde(default)]
     process: Value,
+    #[serde(default)]
+    linux: Value,
 }
 
 #[derive(Deserialize)]
@@ -39,6 +41,19 @@ impl Spec {
         let mut spec: Self = read_json(&bundle.join(FILE))?;
         spec.root.path = bundle.join(&spec.root.path);
         Ok(spec)
+    }
+
+    /// A path from the root of the hierarchy, or with systemd's driver `SLICE:PREFIX:NAME`.
+    pub fn cgroup(&self) -> &str {
+        self.linux["cgroupsPath"].as_str().unwrap_or_default()
+    }
+
+    pub fn has_terminal(&self) -> bool {
+        self.process["terminal"] == true
+    }
+
+    pub fn source_of(&self, destination: &str) -> Option<&Path> {
+        self.mounts.iter().rfind(|it| it.destination == destination).map(|it| &*it.source)
     }
 
     /// The union of the process's capability sets: all that the workload could acquire.

@@ -12,6 +12,12 @@ pub struct ContainerOptions {
     /// Run in a container made from this image
     #[arg(long)]
     pub image: Option<String>,
+    /// Run the container under gVisor (runsc), or on the host's kernel [default: runc]
+    #[arg(long, value_enum)]
+    pub runtime: Option<Runtime>,
+    /// Under gVisor, make the command root, so that it can install packages
+    #[arg(long = "user", value_name = "root", value_parser = root)]
+    pub as_root: Option<bool>,
     /// Join one of the engine's networks, and resolve names as its containers do
     #[arg(long, value_name = "NAME", value_parser = network)]
     pub network: Option<String>,
@@ -53,6 +59,8 @@ impl ContainerOptions {
         publish.retain(|port| self.publish.iter().all(|flag| flag.inside != port.inside));
         Self {
             image: self.image.clone().or(files.image.clone()),
+            runtime: self.runtime.or(files.runtime),
+            as_root: self.as_root.or(files.as_root),
             network: self.network.clone(),
             add_host: self.add_host.clone(),
             publish: [publish, self.publish.clone()].concat(),
@@ -72,6 +80,7 @@ impl ContainerOptions {
             keep: self.keep.unwrap_or(default.keep),
             readonly_root: self.readonly_root.unwrap_or(default.readonly_root),
             no_new_privileges: self.no_new_privileges.unwrap_or(default.no_new_privileges),
+            as_root: self.as_root.unwrap_or(default.as_root),
             ..default
         }
     }
@@ -79,6 +88,8 @@ impl ContainerOptions {
     /// For a native run: refuses the flags that would be ignored.
     pub fn check_native(&self) -> Result<()> {
         let flags = [
+            ("--runtime", self.runtime.is_some()),
+            ("--user", self.as_root.is_some()),
             ("--network", self.network.is_some()),
             ("--add-host", !self.add_host.is_empty()),
             ("--label", !self.label.is_empty()),
@@ -92,6 +103,15 @@ impl ContainerOptions {
         }
         Ok(())
     }
+}
+
+/// Whose kernel a container's programs run on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Runtime {
+    /// The host's, through the engine's default runtime
+    Runc,
+    /// gVisor's
+    Runsc,
 }
 
 /// Who shares a built image.
@@ -108,6 +128,10 @@ pub fn explain_native_port(PortMapping { host, inside }: PortMapping) -> Result<
         format!("a native sandbox needs no publishing: its port {inside} is at localhost:{inside}");
     ensure!(host == inside || host == 0, "{fact}, and cannot be moved to {host}");
     Ok(fact)
+}
+
+fn root(user: &str) -> Result<bool, &'static str> {
+    (user == "root").then_some(true).ok_or("the command runs as you, or with `--user root` as root")
 }
 
 fn network(name: &str) -> Result<String, &'static str> {

@@ -3,5 +3,5 @@
 mod container;
 mod native;
 
-pub use container::{ContainerOptions, ImageScope, explain_native_port};
+pub use container::{ContainerOptions, ImageScope, Runtime, explain_native_port};
 pub use native::NativeOptions;

@@ -6,7 +6,7 @@ use agentbox_sandbox::Seccomp;
 
 use super::plan::{Confinement, Plan};
 use crate::{
-    options::{ContainerOptions, ImageScope},
+    options::{ContainerOptions, ImageScope, Runtime},
     terminal::printable,
 };
 
@@ -83,6 +83,8 @@ fn add_container(lines: &mut Lines, options: &ContainerOptions) {
     lines.add("publish", options.publish.iter().map(|p| format!("{}:{}", p.host, p.inside)));
     lines.add("label", options.label.iter().map(|(key, value)| format!("{key}={value}")));
     let switches = [
+        ("under gVisor", options.runtime == Some(Runtime::Runsc)),
+        ("as root", options.as_root == Some(true)),
         ("shared image", options.image_scope == Some(ImageScope::Shared)),
         ("kept", options.keep == Some(true)),
         ("read-only root", options.readonly_root == Some(true)),

@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 use crate::{
     daemon,
     folders::CALLER,
-    options::{ContainerOptions, ImageScope},
+    options::{ContainerOptions, ImageScope, Runtime},
     presets, summary,
     terminal::say,
 };
@@ -37,6 +37,8 @@ impl PlannedContainer {
 
     async fn fetch(&self, workload: &Workload) -> Result<(Engine, Image)> {
         let (engine, options) = (Engine::connect(&CALLER).await?, &self.options);
+        let engine =
+            if options.runtime == Some(Runtime::Runsc) { engine.under_gvisor()? } else { engine };
         let image = match (&options.image, &options.build_script) {
             (Some(name), None) => image::find(&engine, name, &report).await?,
             (base, script) => {

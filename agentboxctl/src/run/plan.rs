@@ -256,8 +256,8 @@ impl Plan {
 
 /// Chooses the back end, and refuses the flags of the other.
 fn is_native(args: &Args, settings: &Settings, has_agentfile: bool) -> Result<bool> {
-    let is_default =
-        args.container.image.is_none() && settings.use_native.unwrap_or(!has_agentfile);
+    let wants_container = args.container.image.is_some() || args.container.runtime.is_some();
+    let is_default = !wants_container && settings.use_native.unwrap_or(!has_agentfile);
     if args.native || is_default {
         args.container.check_native()?;
         return Ok(true);

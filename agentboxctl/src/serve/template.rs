@@ -14,6 +14,7 @@ use crate::{
     config::{self, HostCheck, Source},
     credentials::{self, VisibleFiles},
     folders::{self, CALLER},
+    options::Runtime,
     policy_flags::PolicyFlags,
     presets, run,
     terminal::say,
@@ -37,9 +38,9 @@ pub struct TemplateArgs {
     /// Run containers of this image, and not the host's own programs
     #[arg(long, env = "SANDBOX_IMAGE")]
     image: Option<String>,
-    /// Only refuses another, which would otherwise be taken to be in use.
-    #[arg(long, hide = true, env = "SANDBOX_RUNTIME", value_parser = ["runc"])]
-    runtime: Option<String>,
+    /// Run those containers under gVisor (runsc), or on the host's kernel [default: runc]
+    #[arg(long, env = "SANDBOX_RUNTIME", value_enum)]
+    runtime: Option<Runtime>,
     #[command(flatten)]
     policy: PolicyFlags,
 }
@@ -54,6 +55,9 @@ pub async fn build(args: TemplateArgs) -> Result<Template> {
     let mut run = run::Args::default();
     (run.config, run.profile, run.policy) = (args.config, args.profile, args.policy);
     run.container.image = args.image.filter(|it| !it.is_empty());
+    // Alone, `runc` does not ask for containers.
+    let has_containers = run.container.image.is_some();
+    run.container.runtime = args.runtime.filter(|&it| it == Runtime::Runsc || has_containers);
     (run.no_agentfile, run.is_for_others) = (true, true);
     // The workspace is in agentbox's own folder. The mounts are checked below.
     (run.files.workspace, run.files.force) = (Some(workspace), true);

@@ -304,7 +304,7 @@ impl Interface {
         port: u16,
     ) -> Result<OwnedFd, Error> {
         let sandbox = self.held(bus, &call, sandbox).await?;
-        Ok(ports::dial(&sandbox, port).await?.into())
+        Ok(ports::dial_workload(&sandbox, &self.supervisor.kernel.maps, port).await?.into())
     }
 
     async fn may_reach(

@@ -36,6 +36,8 @@ struct Seen {
 }
 
 pub struct AllowedLog {
+    /// Under gVisor the hooks see only its kernel or its translator, and so no program is named.
+    pub omits_programs: bool,
     owner: u32,
     path: PathBuf,
     /// Lookups, and approvals for the broker. Flows are counted by the hooks.
@@ -53,6 +55,7 @@ impl AllowedLog {
     /// Goes on from the file of an earlier daemon, if there is one.
     pub fn open(owner: u32, name: &FileName) -> Self {
         let mut log = Self {
+            omits_programs: false,
             owner,
             path: log::directory(owner).join(name.allowed()),
             own_rows: Rows::new(),
@@ -75,7 +78,7 @@ impl AllowedLog {
     }
 
     pub fn count_lookup(&mut self, name: DomainName, process: &agentbox_ebpf::Process) {
-        let (name, command) = (Some(name), command(&process.name));
+        let (name, command) = (Some(name), command(&process.name).filter(|_| !self.omits_programs));
         self.count(Access {
             kind: Kind::Dns,
             name,
@@ -127,6 +130,7 @@ impl AllowedLog {
 
         let mut rows = self.own_rows.clone();
         for CountedFlow { mut access, inferred, seen } in flows {
+            access.command.take_if(|_| self.omits_programs);
             if access.name.is_none() {
                 access.name = self.inferred.get(&access).cloned().or_else(|| {
                     self.inferred.insert(access.clone(), inferred.clone()?);

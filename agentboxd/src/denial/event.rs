@@ -1,6 +1,6 @@
 //! One denial, as the layers above report it.
 
-use std::net::IpAddr;
+use std::{hash::Hash, net::IpAddr};
 
 use agentbox_api::log::Kind;
 use agentbox_policies::{DomainName, Protocol, Reason, Rule};
@@ -21,6 +21,8 @@ pub struct Denial {
     /// For a lookup, what it asked for.
     pub query: Option<RecordType>,
     pub process: Option<agentbox_ebpf::Process>,
+    /// The port that it was sent from, if it had one yet.
+    pub source_port: Option<u16>,
     /// The deny rule that matched.
     pub rule: Option<Rule>,
     /// For an outage, what failed.
@@ -43,6 +45,7 @@ impl Denial {
             protocol: None,
             query: None,
             process: None,
+            source_port: None,
             rule: None,
             cause: None,
             request: None,
@@ -53,6 +56,13 @@ impl Denial {
     pub fn from_rejection(kind: Kind, rejection: Rejection) -> Self {
         let Rejection { reason, name, address, rule, enforced } = rejection;
         Self { name, address, rule: rule.map(|rule| *rule), enforced, ..Self::new(kind, reason) }
+    }
+
+    /// What a process needs to be told only once.
+    pub fn subject(&self) -> impl Hash {
+        // One name may have many addresses, and clients try them all.
+        let address = self.address.filter(|_| self.name.is_none());
+        (&self.name, address, self.port, self.reason)
     }
 
     pub(super) fn command(&self) -> Option<String> {

@@ -15,6 +15,6 @@ pub use self::{
     allowed::{AllowedLog, CountedFlow},
     announce::Announcer,
     event::Denial,
-    notices::NoticeQueue,
+    notices::{NoticeQueue, Recipient},
     recorder::{DenialRecorder, DenialSinks},
 };

@@ -5,6 +5,7 @@ use std::{
     collections::{HashSet, VecDeque},
     hash::{BuildHasher, RandomState},
     os::fd::OwnedFd,
+    time::Duration,
 };
 
 use agentbox_api::{Notice, NoticeKind};
@@ -20,6 +21,19 @@ use crate::{host::process::Process, kernel::hooks::MAX_HOLD};
 const MAX_LINES: usize = 128;
 const MAX_SEEN: usize = 4096;
 const MAX_LISTENERS: usize = 256;
+/// Under gVisor the init must first find the process. A denied connect is not held this long.
+const MAX_HOLD_FOR_INIT: Duration = Duration::from_millis(500);
+
+/// Where a line goes.
+#[derive(Clone, Copy)]
+pub enum Recipient {
+    /// This descriptor of this process.
+    Descriptor(Process, i32),
+    /// The sandbox's own stderr.
+    Sandbox,
+    /// The init has written it, so the holder only hears of it.
+    Nobody,
+}
 
 #[derive(Default)]
 pub struct NoticeQueue {
@@ -33,8 +47,10 @@ pub struct NoticeQueue {
 
 #[derive(Default)]
 struct Queue {
-    lines: VecDeque<(Option<Process>, String)>,
+    lines: VecDeque<(Recipient, String)>,
+    /// The lines so far, and those that are expected.
     queued: u64,
+    expected: usize,
     listeners: VecDeque<(NoticeKind, u16, Vec<OwnedFd>)>,
     /// Hashes of each process with a denial for which it has had a line.
     seen: HashSet<u64>,
@@ -66,15 +82,32 @@ impl NoticeQueue {
         if queue.seen.len() == MAX_SEEN {
             queue.seen.clear();
         }
-        // One name may have many addresses, and clients try them all.
-        let address = denial.address.filter(|_| denial.name.is_none());
-        let key =
-            queue.hasher.hash_one((process, &denial.name, address, denial.port, denial.reason));
+        let key = queue.hasher.hash_one((process, denial.subject()));
         if queue.lines.len() < MAX_LINES && queue.seen.insert(key) {
-            queue.lines.push_back((process, line));
+            let recipient = process.map_or(Recipient::Sandbox, |it| Recipient::Descriptor(it, 2));
+            queue.lines.push_back((recipient, line));
             queue.queued += 1;
             self.work.notify_one();
         }
+    }
+
+    /// Has callers held for a line that is not known yet. [`Self::push_expected`] must follow.
+    pub fn expect_line(&self) {
+        let mut queue = self.queue.lock();
+        queue.queued += 1;
+        queue.expected += 1;
+    }
+
+    /// Queues that line, if there is one and the queue is not full.
+    pub fn push_expected(&self, line: Option<(Recipient, String)>) {
+        let mut queue = self.queue.lock();
+        queue.expected -= 1;
+        match queue.lines.len() < MAX_LINES {
+            // Even an empty one, so that it is counted after those before it.
+            true => queue.lines.push_back(line.unwrap_or((Recipient::Nobody, String::new()))),
+            false => self.written.send_modify(|written| *written += 1),
+        }
+        self.work.notify_one();
     }
 
     /// Queues listeners, for the use that `kind` names.
@@ -96,11 +129,9 @@ impl NoticeQueue {
     /// Waits until the lines queued so far are written, or as long as a caller may be held.
     pub fn written(&self) -> impl Future<Output = ()> + use<> {
         let (queued, mut written) = (self.queue.lock().queued, self.written.subscribe());
+        let hold = if self.queue.lock().expected > 0 { MAX_HOLD_FOR_INIT } else { MAX_HOLD };
         async move {
-            drop(
-                tokio::time::timeout(MAX_HOLD, written.wait_for(|&written| written >= queued))
-                    .await,
-            )
+            drop(tokio::time::timeout(hold, written.wait_for(|&written| written >= queued)).await)
         }
     }
 
@@ -126,11 +157,21 @@ impl NoticeQueue {
                     let fds = listeners.into_iter().map(Into::into).collect();
                     return Some(Notice { kind, line: String::new(), port, fds });
                 }
-                if let Some((process, line)) = queue.lines.pop_front() {
-                    let stderr =
-                        in_flight.line.insert(process.and_then(|process| process.stderr().ok()));
+                while queue.lines.front().is_some_and(|(_, line)| line.is_empty()) {
+                    queue.lines.pop_front();
+                    self.written.send_modify(|written| *written += 1);
+                }
+                if let Some((recipient, line)) = queue.lines.pop_front() {
+                    let (kind, stderr) = match recipient {
+                        Recipient::Descriptor(process, number) => {
+                            (NoticeKind::Denial, process.descriptor(number).ok())
+                        }
+                        Recipient::Sandbox => (NoticeKind::Denial, None),
+                        Recipient::Nobody => (NoticeKind::Explained, None),
+                    };
+                    let stderr = in_flight.line.insert(stderr);
                     let fds = stderr.iter().flat_map(OwnedFd::try_clone).map(Into::into).collect();
-                    return Some(Notice { kind: NoticeKind::Denial, line, port: 0, fds });
+                    return Some(Notice { kind, line, port: 0, fds });
                 }
                 if queue.closed {
                     return None;

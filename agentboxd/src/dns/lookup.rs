@@ -21,11 +21,11 @@ use crate::{
 
 const MAX_SERVICES: usize = 8;
 
-/// `None` if the bytes deserve no reply.
+/// The query came from this process and port. `None` if the bytes deserve no reply.
 pub async fn resolve(
     resolver: &Resolver,
     query: &[u8],
-    process: Process,
+    (process, source_port): (Process, u16),
     transport: Protocol,
 ) -> Option<Vec<u8>> {
     let sandbox = &*resolver.sandbox;
@@ -43,8 +43,16 @@ pub async fn resolve(
     let upstream = resolver.upstream();
     let stems =
         upstream.conf.search.iter().filter_map(|it| question.name.strip_suffix(it)).collect();
-    let mut lookup =
-        Lookup { sandbox, question: &question, stems, resolver, upstream, process, denied: false };
+    let mut lookup = Lookup {
+        sandbox,
+        question: &question,
+        stems,
+        resolver,
+        upstream,
+        process,
+        source_port,
+        denied: false,
+    };
     let reply = lookup.reply().await.unwrap_or_else(|refusal| refusal);
     if lookup.denied {
         // The caller waits for the answer anyway, so it cannot exit before it has its line.
@@ -61,6 +69,7 @@ struct Lookup<'a> {
     resolver: &'a Resolver,
     upstream: Upstream,
     process: Process,
+    source_port: u16,
     denied: bool,
 }
 
@@ -217,7 +226,8 @@ impl Lookup<'_> {
     fn report(&mut self, denial: Denial) {
         self.denied = true;
         let query = Some(self.question.query.query_type);
-        self.sandbox.deny(&Denial { process: Some(self.process), query, ..denial });
+        let (process, source_port) = (Some(self.process), Some(self.source_port));
+        self.sandbox.deny(&Denial { process, source_port, query, ..denial });
     }
 }
 

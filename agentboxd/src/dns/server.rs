@@ -82,7 +82,9 @@ async fn serve_udp(resolver: Arc<Resolver>, socket: Arc<UdpSocket>) {
         let Some(process) = resolver.identify_client(client, Protocol::Udp) else { continue };
         let (resolver, socket) = (resolver.clone(), socket.clone());
         lookups.spawn(async move {
-            if let Some(reply) = resolve(&resolver, &query, process, Protocol::Udp).await {
+            if let Some(reply) =
+                resolve(&resolver, &query, (process, client.port()), Protocol::Udp).await
+            {
                 // A client that has gone needs no answer.
                 let _ = socket.send_to(&reply, client).await;
             }
@@ -106,7 +108,7 @@ async fn serve_tcp(resolver: Arc<Resolver>, listener: TcpListener) {
         match accepted {
             Ok((stream, client)) => {
                 if let Some(process) = resolver.identify_client(client, Protocol::Tcp) {
-                    clients.spawn(serve_client(resolver.clone(), stream, process));
+                    clients.spawn(serve_client(resolver.clone(), stream, (process, client.port())));
                 }
             }
             // Out of descriptors, most likely. Trying again at once would spin.
@@ -116,7 +118,7 @@ async fn serve_tcp(resolver: Arc<Resolver>, listener: TcpListener) {
     clients.join_all().await;
 }
 
-async fn serve_client(resolver: Arc<Resolver>, stream: TcpStream, process: Process) {
+async fn serve_client(resolver: Arc<Resolver>, stream: TcpStream, client: (Process, u16)) {
     let _ = stream.set_nodelay(true);
     let (reader, mut writer) = stream.into_split();
     let queries = stream::unfold(reader, |mut reader| async {
@@ -125,7 +127,7 @@ async fn serve_client(resolver: Arc<Resolver>, stream: TcpStream, process: Proce
     });
     let resolver = &resolver;
     let lookup =
-        |query: Vec<u8>| async move { resolve(resolver, &query, process, Protocol::Tcp).await };
+        |query: Vec<u8>| async move { resolve(resolver, &query, client, Protocol::Tcp).await };
     let mut replies = std::pin::pin!(queries.map(lookup).buffer_unordered(MAX_LOOKUPS_A_CLIENT));
     while let Some(Some(reply)) = replies.next().await {
         if !matches!(

@@ -73,9 +73,9 @@ impl Process {
         })
     }
 
-    /// A copy of its stderr.
-    pub fn stderr(self) -> io::Result<OwnedFd> {
-        Ok(pidfd_getfd(self.pidfd()?, 2, PidfdGetfdFlags::empty())?)
+    /// A copy of one of its descriptors.
+    pub fn descriptor(self, number: i32) -> io::Result<OwnedFd> {
+        Ok(pidfd_getfd(self.pidfd()?, number, PidfdGetfdFlags::empty())?)
     }
 
     /// Copies of its sockets.
@@ -111,6 +111,12 @@ impl Process {
         Ok(unified.ok_or(io::ErrorKind::InvalidData)?.pathname)
     }
 
+    /// The path of its root folder in its own mount namespace.
+    pub fn root(self) -> io::Result<Vec<u8>> {
+        let root = self.open(|pid| fs::read_link(format!("/proc/{pid}/root")))?;
+        Ok(root.into_os_string().into_encoded_bytes())
+    }
+
     pub fn status(self) -> io::Result<Status> {
         parse(&self.read("status")?)
     }
@@ -143,8 +149,8 @@ mod tests {
     fn a_later_process_of_the_same_pid_gives_up_nothing() {
         let this = Process::find(std::process::id()).unwrap();
         let earlier = Process { started: this.started - 1, ..this };
-        assert!(this.stderr().is_ok());
-        assert!(earlier.stderr().is_err());
+        assert!(this.descriptor(2).is_ok());
+        assert!(earlier.descriptor(2).is_err());
         assert!(earlier.cgroup().is_err());
     }
 

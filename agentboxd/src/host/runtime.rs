@@ -13,7 +13,8 @@ use super::{mounts::MountTable, process::Process};
 
 /// Why a container is refused.
 pub const OWN_KERNEL: &str = "its runtime gives it a kernel or network stack of its own, as gVisor \
-     and Kata do, which the firewall cannot see into; use runc or crun";
+     and Kata do, which the firewall cannot see into; use runc or crun, or for gVisor \
+     the runtime agentbox-runsc";
 
 /// `root` is where the process sees the container's files, if it has yet to change to them.
 pub fn has_own_kernel(process: Process, root: &str) -> Result<bool> {

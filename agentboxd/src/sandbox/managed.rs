@@ -10,10 +10,12 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::{firewall::Firewall, init_socket::InitSocket, masks::Masks, tasks::Tasks};
+use super::{
+    firewall::Firewall, guest::Guest, init_socket::InitSocket, masks::Masks, tasks::Tasks,
+};
 use crate::{
     clock,
-    denial::{AllowedLog, Denial, DenialRecorder, DenialSinks, NoticeQueue},
+    denial::{AllowedLog, Denial, DenialRecorder, DenialSinks, NoticeQueue, Recipient},
     health::Counter,
     host::{cgroup::Cgroup, process::Process},
     kernel::namespace::Namespace,
@@ -40,6 +42,8 @@ pub struct Sandbox {
     pub allowed: Mutex<AllowedLog>,
     pub notices: NoticeQueue,
     pub init_socket: Mutex<InitSocket>,
+    /// In use only under gVisor.
+    pub guest: Guest,
     /// Unlike the other locks, it is held while a thread places them, and from then until the gate
     /// has recorded a new init.
     pub masks: tokio::sync::Mutex<Masks>,
@@ -59,6 +63,8 @@ impl Sandbox {
         sinks: Arc<DenialSinks>,
     ) -> Result<Self> {
         let (policy_view, denials_view) = store::create_view(&record.id, record.owner)?;
+        let mut allowed = AllowedLog::open(record.owner, &record.log_name());
+        allowed.omits_programs = record.gvisor.is_some();
         Ok(Self {
             id: record.id.clone(),
             name: record.name.clone(),
@@ -68,7 +74,8 @@ impl Sandbox {
             holder: record.holder,
             firewall: Mutex::new(firewall),
             denials: Mutex::new(DenialRecorder::new(&record, denials_view, sinks)),
-            allowed: Mutex::new(AllowedLog::open(record.owner, &record.log_name())),
+            allowed: Mutex::new(allowed),
+            guest: Guest::default(),
             notices: NoticeQueue::default(),
             init_socket: Mutex::new(InitSocket::new(&record.id)),
             record: Mutex::new(record),
@@ -101,9 +108,44 @@ impl Sandbox {
 
     /// Logs a denial, and has it explained to the process that met it.
     pub fn deny(&self, denial: &Denial) {
+        if self.record.lock().gvisor.is_some() && denial.process.is_some() {
+            self.notices.expect_line();
+            if !self.guest.enqueue(denial) {
+                self.deny_unidentified(denial.clone());
+            }
+            return;
+        }
         let line = self.denials.lock().record(denial);
         if let Some(line) = line {
             self.notices.push_line(denial, line);
+        }
+    }
+
+    /// Under gVisor: logs a denial of this process inside, and returns its line unless that has had it.
+    pub fn log_inside(
+        &self,
+        denial: Denial,
+        process: Option<agentbox_ebpf::Process>,
+    ) -> Option<String> {
+        let denial = Denial { process, ..denial };
+        let line = self.denials.lock().record(&denial);
+        line.filter(|_| self.guest.is_news(&denial))
+    }
+
+    /// Under gVisor, for a denial that no init can be asked about: its line goes to the container's stderr.
+    pub fn deny_unidentified(&self, denial: Denial) {
+        let line = self.log_inside(denial, None);
+        let gvisor = self.record.lock().gvisor;
+        let stderr = gvisor.and_then(|it| it.stderr).filter(|_| self.is_adopted());
+        let recipient = stderr.map_or(Recipient::Sandbox, |(it, at)| Recipient::Descriptor(it, at));
+        self.notices.push_expected(line.map(|line| (recipient, line)));
+    }
+
+    /// Stops waiting for the init under gVisor.
+    pub fn unlink(&self) {
+        self.guest.set_link(None);
+        while let Some(denial) = self.guest.take_oldest() {
+            self.deny_unidentified(denial);
         }
     }
 
@@ -160,6 +202,7 @@ impl Sandbox {
             owner: self.owner,
             holder: self.holder.pid,
             backend: self.backend,
+            gvisor: record.gvisor.map(|it| it.network),
             mode: record.rules.network.mode.to_string(),
             started: record.started.to_string(),
             allow,

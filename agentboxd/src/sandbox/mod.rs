@@ -1,6 +1,7 @@
 //! The state of each sandbox, and the list of them all.
 
 mod firewall;
+mod guest;
 mod init_socket;
 mod managed;
 mod masks;
@@ -9,5 +10,6 @@ mod tasks;
 mod unmanaged;
 
 pub use self::{
-    firewall::Firewall, managed::Sandbox, masks::Masks, registry::Registry, unmanaged::Unmanaged,
+    firewall::Firewall, guest::Link, managed::Sandbox, masks::Masks, registry::Registry,
+    unmanaged::Unmanaged,
 };

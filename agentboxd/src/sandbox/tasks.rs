@@ -10,6 +10,7 @@ pub struct Tasks(Mutex<Option<Sets>>);
 struct Sets {
     lifetime: JoinSet<()>,
     network: JoinSet<()>,
+    link: JoinSet<()>,
 }
 
 impl Tasks {
@@ -28,6 +29,13 @@ impl Tasks {
     pub fn set_network(&self, tasks: JoinSet<()>) {
         if let Some(sets) = &mut *self.0.lock() {
             sets.network = tasks;
+        }
+    }
+
+    /// Replaces the task that talks to its init under gVisor.
+    pub fn set_link(&self, task: impl Future<Output = ()> + Send + 'static) {
+        if let Some(sets) = &mut *self.0.lock() {
+            sets.link = JoinSet::from_iter([task]);
         }
     }
 

@@ -66,6 +66,7 @@ impl Unmanaged {
             owner: *owner,
             holder: holder.map_or(0, |holder| holder.pid),
             backend: *backend,
+            gvisor: None,
             mode: mode.to_string(),
             started: started.to_string(),
             allow: Vec::new(),

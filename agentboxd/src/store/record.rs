@@ -5,7 +5,8 @@
 
 use std::{fs, net::IpAddr, path::PathBuf, time::Duration};
 
-use agentbox_api::{Backend, SandboxId, SandboxName, log::FileName};
+use agentbox_api::{Backend, SandboxId, SandboxName, gvisor, log::FileName};
+use agentbox_init::link::Token;
 use agentbox_policies::Rules;
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
@@ -48,6 +49,23 @@ pub struct Record {
     /// The process that was given the listener of `init.sock`, at the latest start.
     #[serde(default)]
     pub init: Option<Process>,
+    /// Known once agentbox's runtime has reported the latest start.
+    #[serde(default)]
+    pub gvisor: Option<Gvisor>,
+}
+
+/// A container under gVisor.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Gvisor {
+    pub network: gvisor::Network,
+    /// gVisor's file server. Its root is the workload's, and it connects to the gate for the init.
+    pub gofer: Process,
+    /// gVisor's kernel, and the number under which it has the container's stderr.
+    pub stderr: Option<(Process, i32)>,
+    /// Whether shared files show their owner as root.
+    pub is_remapped: bool,
+    /// What the init sent when it first came to the gate.
+    pub token: Option<Token>,
 }
 
 /// A container that its engine started, outside the slice.
@@ -127,6 +145,7 @@ impl Record {
             tally: DenialCounts::default(),
             time_limit: None,
             init: None,
+            gvisor: None,
         }
     }
 

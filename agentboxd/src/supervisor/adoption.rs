@@ -3,6 +3,7 @@
 use std::{
     fmt,
     net::{Ipv4Addr, SocketAddr},
+    path::Path,
     sync::Arc,
 };
 
@@ -16,6 +17,7 @@ use super::{
     activate::{activate, register},
     arming::NameFiles,
     change::UNKNOWN_POLICY,
+    gvisor,
     parts::Supervisor,
     remove::remove,
 };
@@ -66,13 +68,20 @@ pub async fn adopt(supervisor: &Arc<Supervisor>, adoption: Adoption, stage: Stag
     let Supervisor { kernel, registry, .. } = &**supervisor;
     let process = Process::find(adoption.pid).context("the container's process has gone")?;
     let path = process.cgroup()?;
+    if let Some(setup) = adoption.gvisor.as_ref().filter(|_| slice::contains(&path)) {
+        let mut all = registry.lock().all().into_iter();
+        let sandbox = all.find(|it| Path::new(&path).starts_with(&it.cgroup.path));
+        let sandbox = sandbox.context("its sandbox has ended")?;
+        return supervisor.arming().arm_gvisor(&sandbox, process, setup).await;
+    }
     // One that agentboxctl started has its policy already, whatever its image is labelled. One that
     // was adopted may have changed its mounts since, so it must not be checked again.
     if slice::contains(&path) || registry.lock().has_adopted_process(process) {
         return Ok(());
     }
     let root = adoption.root.as_deref().unwrap_or_default();
-    ensure!(!runtime::has_own_kernel(process, root)?, Unconfinable(runtime::OWN_KERNEL.into()));
+    let is_confinable = adoption.gvisor.is_some() || !runtime::has_own_kernel(process, root)?;
+    ensure!(is_confinable, Unconfinable(runtime::OWN_KERNEL.into()));
     let path = own_cgroup(&path, &adoption.container).ok_or_else(|| {
         Unconfinable(format!(
             "the container has no cgroup of its own in the v2 hierarchy: it is in {path}"
@@ -90,11 +99,17 @@ pub async fn adopt(supervisor: &Arc<Supervisor>, adoption: Adoption, stage: Stag
     let is_in_maps = kernel.maps.lock().sandbox(cgroup.id).is_some();
     ensure!(!is_in_maps, "it is confined by state that this daemon cannot read");
 
-    let mut files = NameFiles::read(process, root.into()).await?;
+    let gvisor =
+        adoption.gvisor.as_ref().map(|it| gvisor::start::inspect(it, &cgroup)).transpose()?;
+    let mut files = match &adoption.gvisor {
+        Some(setup) => NameFiles::of_gvisor(setup),
+        None => NameFiles::read(process, root.into()).await?,
+    };
     // The workload may have written these files, in this start or an earlier one. So only what it
     // cannot have forged, or would gain nothing by, is kept.
-    let is_fresh = stage == Stage::Created
-        && MountTable::read(process.pid).has_engines_hosts_file(root, &adoption.container);
+    let is_fresh = gvisor.is_some()
+        || stage == Stage::Created
+            && MountTable::read(process.pid).has_engines_hosts_file(root, &adoption.container);
     if !is_fresh {
         files.hosts = Hosts::default();
     }
@@ -108,7 +123,11 @@ pub async fn adopt(supervisor: &Arc<Supervisor>, adoption: Adoption, stage: Stag
         Ok(sandbox) => sandbox,
         Err(error) => return cgroup.kill().await.and(Err(error)),
     };
-    if let Err(error) = arm(supervisor, &sandbox, files, stage).await {
+    let armed = async {
+        gvisor.map(|it| gvisor::start::record(&sandbox, it)).transpose()?;
+        arm(supervisor, &sandbox, files, stage).await
+    };
+    if let Err(error) = armed.await {
         remove(supervisor, &sandbox).await;
         return Err(error);
     }
@@ -123,6 +142,8 @@ pub async fn adopt(supervisor: &Arc<Supervisor>, adoption: Adoption, stage: Stag
     if stage != Stage::Created {
         sandbox.flag(UNGATED);
     }
+    // The gofer has the mounts.
+    let process = gvisor.map_or(process, |it| it.gofer);
     for flag in privileges::flags(process, root, adoption.capabilities.as_deref()) {
         sandbox.flag(&flag);
     }

@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
+use agentbox_api::gvisor::Setup;
 use anyhow::{Context, Result, ensure};
 use tokio::task::{JoinSet, spawn_blocking};
 
-use super::{broker, ports};
+use super::{broker, gvisor, ports};
 use crate::{
     dns::{self, DnsContext},
     events::EventReader,
@@ -40,6 +41,12 @@ pub struct NameFiles {
 }
 
 impl NameFiles {
+    /// Under gVisor no process of the host has the files yet, so the runtime brings their text.
+    pub fn of_gvisor(setup: &Setup) -> Self {
+        let resolv_conf = ResolvConf::parse(setup.resolv_conf.as_bytes());
+        Self { resolv_conf, hosts: Hosts::parse(setup.hosts.as_bytes()) }
+    }
+
     /// The files below `root`, as `process` sees it.
     pub async fn read(process: Process, root: String) -> Result<Self> {
         let read = move || Self {
@@ -78,6 +85,26 @@ impl Arming {
             Some(Container { resolv_conf, hosts, .. }) => NameFiles { resolv_conf, hosts },
             None => NameFiles::read(process, String::new()).await?,
         };
+        self.arm_container(sandbox, process, files).await
+    }
+
+    /// For the container of a sandbox, which agentbox's runtime has created under gVisor.
+    pub async fn arm_gvisor(
+        &self,
+        sandbox: &Arc<Sandbox>,
+        process: Process,
+        setup: &Setup,
+    ) -> Result<()> {
+        let files = match sandbox.record.lock().container.clone() {
+            Some(earlier) if earlier.workload.is_alive() => {
+                anyhow::bail!("the sandbox already has a running container")
+            }
+            Some(Container { resolv_conf, hosts, .. }) => NameFiles { resolv_conf, hosts },
+            None => NameFiles::of_gvisor(setup),
+        };
+        let is_apart = matches!(NetNs::of(process)?, NetNs::Other(_));
+        ensure!(is_apart, "a container on the host's network cannot be confined: use --native");
+        gvisor::start::record(sandbox, gvisor::start::inspect(setup, &sandbox.cgroup)?)?;
         self.arm_container(sandbox, process, files).await
     }
 

@@ -23,7 +23,7 @@ use crate::{
 
 /// A container's environment is fixed before it has a namespace to find a free port in. This one
 /// is below the ephemeral ports, and no well-known service has it.
-const CONTAINER_PORT: u16 = 20707;
+pub(super) const CONTAINER_PORT: u16 = 20707;
 const MAX_REQUEST_CHARS: usize = 512;
 
 /// The broker's port in a new sandbox. A container's is opened later, at each start.

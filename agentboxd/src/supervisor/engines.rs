@@ -123,6 +123,7 @@ async fn reconcile(supervisor: &Arc<Supervisor>, engine: &Client, id: &str) -> R
         pid: process.pid,
         root: None,
         capabilities: None,
+        gvisor: None,
     };
     let stage = Stage::Running { has_resolver };
     let adopted = match is_foreign(process, id) {

@@ -18,7 +18,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::net::{UnixListener, UnixStream};
 
-use super::{arming::Arming, init, masks, time_limit};
+use super::{arming::Arming, gvisor, init, masks, time_limit};
 use crate::{
     host::{files, process::Process},
     sandbox::Sandbox,
@@ -39,8 +39,8 @@ pub fn listen(id: &SandboxId) -> Result<UnixListener> {
 /// Answers one caller at a time.
 pub async fn serve(arming: Arming, sandbox: Arc<Sandbox>, listener: UnixListener) {
     loop {
-        if let Ok((peer, _)) = listener.accept().await {
-            match check(&arming, &sandbox, &peer).await {
+        if let Ok((mut peer, _)) = listener.accept().await {
+            match check(&arming, &sandbox, &mut peer).await {
                 Ok(init_listener) => send(&peer, "armed", init_listener),
                 Err(error) => send(&peer, &format!("{error:#}"), None),
             }
@@ -49,11 +49,11 @@ pub async fn serve(arming: Arming, sandbox: Arc<Sandbox>, listener: UnixListener
     }
 }
 
-/// Returns the listener of `init.sock` if the caller is the sandbox's init.
+/// Returns the listener of `init.sock` if the caller is the sandbox's init, or under gVisor its link.
 async fn check(
     arming: &Arming,
     sandbox: &Arc<Sandbox>,
-    peer: &UnixStream,
+    peer: &mut UnixStream,
 ) -> Result<Option<OwnedFd>> {
     let pid = peer.peer_cred()?.pid().context("the gate has no pid")?;
     let process =
@@ -62,7 +62,9 @@ async fn check(
         sandbox.cgroup.contains(process),
         "it is not in the sandbox's cgroup, so its policy could not be enforced"
     );
-    if sandbox.backend == Backend::Container {
+    // There the runtime has armed it, and `process` is the gofer, whose root is the workload's.
+    let is_gvisor = gvisor::link::admits(sandbox, process, peer).await?;
+    if sandbox.backend == Backend::Container && !is_gvisor {
         arming.arm_at_gate(sandbox, process).await?;
     }
     let mut wanted = sandbox.masks.lock().await;
@@ -70,6 +72,9 @@ async fn check(
         masks::place_all(sandbox, &mut wanted, Some(process)).await?;
     }
     time_limit::start(sandbox, process);
+    if is_gvisor {
+        return gvisor::link::open(sandbox).map(Some);
+    }
     init::register(sandbox, process)
 }
 

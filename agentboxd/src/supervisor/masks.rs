@@ -59,6 +59,9 @@ async fn place(
     init: Option<Process>,
     batch: Vec<Mask>,
 ) -> Result<Vec<bool>> {
+    // Under gVisor the workload's files are those that the gofer sees.
+    let gvisor = sandbox.record.lock().gvisor;
+    let init = init.map(|init| gvisor.map_or(init, |it| it.gofer));
     let namespace = init.filter(|_| !batch.is_empty()).map(MntNs::of).transpose()?.flatten();
     let Some((init, namespace)) = init.zip(namespace) else { return Ok(vec![false; batch.len()]) };
     // Any child of the holder can become a native sandbox's init. A container's is the engine's.
@@ -77,7 +80,10 @@ async fn place(
     let threads = THREADS.lock().entry(sandbox.owner).or_insert_with(new_limit).clone();
     let covered = async {
         let permit = threads.acquire_owned().await?;
-        namespace.cover(batch.clone(), sandbox.holder.status()?, permit).await
+        let user = gvisor.filter(|it| it.is_remapped).map_or(sandbox.holder, |it| it.gofer);
+        let root = gvisor.map(|it| it.gofer.root()).transpose()?.unwrap_or_default();
+        let rooted = |it: &Mask| Mask { folder: [&root[..], &it.folder].concat(), ..it.clone() };
+        namespace.cover(batch.iter().map(rooted).collect(), user.status()?, permit).await
     };
     let hung = || format!("the workspace's file system did not answer within {TIMEOUT:?}");
     let outcomes = timeout(TIMEOUT, covered).await.ok().with_context(hung)??;

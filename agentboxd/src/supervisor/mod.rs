@@ -10,6 +10,7 @@ pub mod change;
 pub mod create;
 pub mod engines;
 mod gate;
+mod gvisor;
 pub mod housekeeping;
 pub mod init;
 pub mod masks;

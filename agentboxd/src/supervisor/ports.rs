@@ -10,9 +10,11 @@ use std::{
 
 use agentbox_api::{Backend, Error, NoticeKind};
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use tokio::{net::TcpSocket, time::timeout};
 
-use crate::{clock, host::netns::NetNs, sandbox::Sandbox};
+use super::gvisor::loopback;
+use crate::{clock, host::netns::NetNs, kernel::maps::Maps, sandbox::Sandbox};
 
 /// On loopback, only a full backlog takes this long.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,6 +41,7 @@ pub(super) fn forward_host_ports(sandbox: &Sandbox) -> Result<()> {
             log::warn!("host:{port} is not relayed: {error}");
         }
     }
+    loopback::forward_all(sandbox);
     Ok(())
 }
 
@@ -59,6 +62,13 @@ pub fn publish(sandbox: &Sandbox, port: u16, listeners: Vec<OwnedFd>) -> Result<
     if sandbox.backend == Backend::Native {
         return Err(Error::Invalid(
             "a native sandbox's ports are on the host's loopback already".into(),
+        ));
+    }
+    if sandbox.is_adopted() && loopback::is_separate(sandbox) {
+        return Err(Error::Invalid(
+            "nothing connects into a labelled container on gVisor's own network stack: give its \
+             runtime `--gvisor-network hostinet`"
+                .into(),
         ));
     }
     if port == 0 || !(1..=2).contains(&listeners.len()) {
@@ -85,4 +95,17 @@ pub async fn dial(sandbox: &Sandbox, port: u16) -> Result<OwnedFd, Error> {
             .await
             .map_err(|_| Error::Failed(format!("port {port} of {name} does not answer: {error}"))),
     }
+}
+
+/// Like [`dial`], also where gVisor has a loopback of its own.
+pub async fn dial_workload(
+    sandbox: &Sandbox,
+    maps: &Mutex<Maps>,
+    port: u16,
+) -> Result<OwnedFd, Error> {
+    if !loopback::is_separate(sandbox) {
+        return dial(sandbox, port).await;
+    }
+    let failure = |error| format!("port {port} of {} does not answer: {error:#}", sandbox.name);
+    loopback::dial(sandbox, maps, port).await.map_err(|error| Error::Failed(failure(error)))
 }

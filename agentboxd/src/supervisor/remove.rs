@@ -19,6 +19,7 @@ use crate::{
 pub async fn remove(supervisor: &Supervisor, sandbox: &Sandbox) {
     let once = || async {
         kill_all(&sandbox.cgroup, sandbox.name.as_str()).await;
+        sandbox.unlink();
         supervisor.events.drain(sandbox);
         allowed::write_log(&supervisor.kernel, sandbox, Occasion::SandboxEnds);
         deactivate(supervisor, sandbox);

@@ -39,13 +39,14 @@ pub struct Account {
 
 impl Account {
     pub fn new(options: &Container, workload: &Workload) -> Self {
+        let (uid, gid) =
+            if options.as_root { (0, 0) } else { (getuid().as_raw(), getgid().as_raw()) };
         let (name, home) = match (options.image.is_built, &workload.home) {
             (true, None) => ("agent", BUILT_HOME),
             (true, Some(_)) => ("agent", OWN_HOME),
-            (false, None) if getuid().is_root() => ("root", "/root"),
+            (false, None) if uid == 0 => ("root", "/root"),
             (false, _) => ("agentbox", OWN_HOME),
         };
-        let (uid, gid) = (getuid().as_raw(), getgid().as_raw());
         let mut account = Self { name, uid, gid, home, folders: BTreeSet::new() };
         for mount in &workload.mounts {
             if let Ok(below) = account.expand(&mount.target).strip_prefix(home) {

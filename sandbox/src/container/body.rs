@@ -8,11 +8,14 @@ use std::{
     process,
 };
 
-use agentbox_api::{HOST_ALIASES, Lease, paths};
-use agentbox_init::REFUSE_PTRACE;
-use anyhow::{Context, Result};
+use agentbox_api::{HOST_ALIASES, Lease, gvisor::OWNER_LABEL, paths};
+use agentbox_init::{REFUSE_PTRACE, ROOT_CAPABILITIES, link::UNDER_GVISOR};
+use anyhow::{Context, Result, ensure};
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig};
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::{
+    fs::{MemfdFlags, memfd_create},
+    process::{getgid, getuid},
+};
 
 use super::{account::Account, mounts, options::Container, text::utf8};
 use crate::{
@@ -37,10 +40,17 @@ pub(super) async fn build(
 ) -> Result<(ContainerCreateBody, Option<File>)> {
     let engine = &options.engine;
     engine.check_limits(workload.resources)?;
+    ensure!(
+        engine.is_gvisor || !options.as_root,
+        "the workload may be root only under gVisor; add --runtime runsc, or install packages with \
+         `agentboxctl exec --user root`"
+    );
     let account = Account::new(options, workload);
     let mounts = mounts::list(options, workload, placement, caller, &account, lease)?;
     // Unlike the engine, the init can say why. It takes no_new_privs to add a filter.
-    let init_refuses = options.no_new_privileges && matches!(workload.seccomp, Seccomp::Allowlist);
+    let init_refuses = !engine.is_gvisor
+        && options.no_new_privileges
+        && matches!(workload.seccomp, Seccomp::Allowlist);
     let (profile, profile_file) = seccomp_profile(engine, &workload.seccomp, init_refuses)?;
     let image = account.add_to(engine, &options.image).await?;
 
@@ -63,6 +73,7 @@ pub(super) async fn build(
     let host_config = HostConfig {
         cgroup_parent: Some(engine.cgroup_parent(lease)),
         cap_drop: Some(vec!["ALL".into()]),
+        cap_add: options.as_root.then(root_capabilities),
         security_opt: Some(security),
         readonly_rootfs: Some(options.readonly_root),
         init: Some(false),
@@ -74,6 +85,9 @@ pub(super) async fn build(
     };
     let mut labels: HashMap<_, _> = options.labels.iter().cloned().collect();
     labels.insert("agentbox.sandbox".into(), lease.id.to_string());
+    if options.as_root {
+        labels.insert(OWNER_LABEL.into(), format!("{}:{}", getuid().as_raw(), getgid().as_raw()));
+    }
     let attached = Some(streams.descriptors.is_some());
     let mut body = ContainerCreateBody {
         env: Some(environment(workload, &options.image, &account)),
@@ -87,21 +101,30 @@ pub(super) async fn build(
         attach_stdout: attached,
         attach_stderr: attached,
         host_config: Some(host_config),
-        ..under_init(image, workload.command.iter().map(|it| utf8(it)).collect::<Result<_>>()?)
+        ..under_init(
+            engine,
+            image,
+            workload.command.iter().map(|it| utf8(it)).collect::<Result<_>>()?,
+        )
     };
     body.entrypoint.get_or_insert_default().extend(init_refuses.then(|| REFUSE_PTRACE.into()));
     Ok((body, profile_file))
 }
 
 /// A container in which nothing of the image runs but `command`, and that only past the gate.
-pub fn under_init(image: String, command: Vec<String>) -> ContainerCreateBody {
+pub fn under_init(engine: &Engine, image: String, command: Vec<String>) -> ContainerCreateBody {
+    let words = [paths::SANDBOX_INIT].into_iter().chain(engine.is_gvisor.then_some(UNDER_GVISOR));
     ContainerCreateBody {
         image: Some(image),
-        entrypoint: Some(vec![paths::SANDBOX_INIT.into()]),
+        entrypoint: Some(words.map(Into::into).collect()),
         cmd: Some(command),
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         ..Default::default()
     }
+}
+
+pub fn root_capabilities() -> Vec<String> {
+    ROOT_CAPABILITIES.iter_names().map(|(name, _)| name.into()).collect()
 }
 
 fn environment(workload: &Workload, image: &Image, account: &Account) -> Vec<String> {
@@ -137,9 +160,9 @@ fn seccomp_profile(
 ) -> Result<(String, Option<File>)> {
     let profile = match choice {
         Seccomp::Unconfined => return Ok(("unconfined".into(), None)),
-        Seccomp::Allowlist if init_refuses => seccomp::profile(&["ptrace"]),
-        Seccomp::Allowlist => seccomp::profile(&[]),
-        Seccomp::AllowlistAndPtrace => seccomp::profile(&seccomp::TRACING),
+        Seccomp::Allowlist if init_refuses => return allowlist(engine, &["ptrace"]),
+        Seccomp::Allowlist => return allowlist(engine, &[]),
+        Seccomp::AllowlistAndPtrace => return allowlist(engine, &seccomp::TRACING),
         Seccomp::File(path) => {
             let read = || -> Result<serde_json::Map<_, _>> {
                 Ok(serde_json::from_slice(&fs::read(path)?)?)
@@ -151,8 +174,16 @@ fn seccomp_profile(
     seccomp_option(engine, profile)
 }
 
+/// The allowlist and these calls. It guards the host's kernel, which under gVisor gets none of them.
+pub fn allowlist(engine: &Engine, more: &[&'static str]) -> Result<(String, Option<File>)> {
+    match engine.is_gvisor {
+        true => Ok(("unconfined".into(), None)),
+        false => seccomp_option(engine, seccomp::profile(more)),
+    }
+}
+
 /// Docker takes the profile itself. Podman takes a path, and gets one that no sandbox can swap.
-pub fn seccomp_option(engine: &Engine, profile: String) -> Result<(String, Option<File>)> {
+fn seccomp_option(engine: &Engine, profile: String) -> Result<(String, Option<File>)> {
     if !engine.client.is_podman() {
         return Ok((profile, None));
     }

@@ -7,7 +7,7 @@ use crate::engine::{Engine, Image};
 /// The settings of a container.
 #[derive(Clone, Debug)]
 pub struct Container {
-    /// The engine that runs it.
+    /// The engine that runs it, perhaps [under gVisor](Engine::under_gvisor).
     pub engine: Engine,
     /// One of that engine's images.
     pub image: Image,
@@ -25,6 +25,8 @@ pub struct Container {
     pub readonly_root: bool,
     /// Setuid programs gain nothing.
     pub no_new_privileges: bool,
+    /// The workload is root, and owns what the caller owns of the shared files. Only under gVisor.
+    pub as_root: bool,
 }
 
 impl Container {
@@ -43,6 +45,7 @@ impl Container {
             keep: false,
             readonly_root: false,
             no_new_privileges: true,
+            as_root: false,
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::{fs::File, future::pending, os::fd::OwnedFd, sync::Arc, time::Duration};
 
-use agentbox_api::Backend;
 use agentbox_init::Event as InitEvent;
 use tokio::{
     sync::watch,
@@ -19,7 +18,7 @@ use crate::{
     event::{Event, EventSender},
     lease::Lease,
     process::{Ending, KILLED, Process},
-    streams::Terminal,
+    streams::{Sharing, Terminal},
 };
 
 /// How long a container that was stopped from outside has to come back.
@@ -90,7 +89,7 @@ pub struct Running {
 
 impl Running {
     pub fn new(handle: Handle, init: Connection, events: EventSender) -> Self {
-        Self { handle, control: watch::Sender::new(control(init)), events }
+        Self { control: watch::Sender::new(control(init, &handle.engine)), handle, events }
     }
 
     /// Waits for the end of the current init.
@@ -117,7 +116,7 @@ impl Running {
     }
 
     async fn follow_restart(&mut self, init: Connection) {
-        self.control.send_replace(control(init));
+        self.control.send_replace(control(init, &self.handle.engine));
         // Attaching to a container that has ended would make Podman set it up again.
         let Handle { engine, name, .. } = &self.handle;
         if matches!(engine.state(name).await, Ok(Some(state)) if state.running)
@@ -166,8 +165,8 @@ fn exit_status(engines: i64) -> u8 {
     engines.try_into().unwrap_or(KILLED)
 }
 
-fn control(init: Connection) -> Arc<Control> {
-    Control::new(Process::new(init), Backend::Container).into()
+fn control(init: Connection, engine: &Engine) -> Arc<Control> {
+    Control::new(Process::new(init), Sharing::with_container(engine.is_gvisor)).into()
 }
 
 /// A connection to the container's init, or to its next one.

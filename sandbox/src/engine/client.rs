@@ -22,6 +22,7 @@ use crate::{
 pub struct Engine {
     pub(crate) client: Arc<Client>,
     pub(super) info: Arc<SystemInfo>,
+    pub(crate) is_gvisor: bool,
 }
 
 impl Engine {
@@ -45,7 +46,7 @@ impl Engine {
             Some(why) => {
                 Err(Error::Engine(format!("the engine at {socket} {why}, or use --native")))
             }
-            None => Ok(Self { client: client.into(), info: info.into() }),
+            None => Ok(Self { client: client.into(), info: info.into(), is_gvisor: false }),
         }
     }
 

@@ -14,7 +14,7 @@ use bollard::{
 };
 use futures_util::TryStreamExt;
 
-use super::{client::Engine, fitness};
+use super::{client::Engine, fitness, gvisor};
 
 impl Engine {
     /// Returns the engine's warnings.
@@ -25,6 +25,9 @@ impl Engine {
     ) -> Result<Vec<String>> {
         if fitness::has_security_option(&self.info, "selinux") {
             disable_selinux_label(&mut spec);
+        }
+        if self.is_gvisor {
+            gvisor::choose_runtime(&mut spec);
         }
         let options = CreateContainerOptions { name: Some(name.into()), ..Default::default() };
         let created =

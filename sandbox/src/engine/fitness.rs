@@ -34,7 +34,8 @@ pub fn objection(info: &SystemInfo, our_kernel: &str) -> Option<String> {
     } else if RUNTIMES_WITH_A_KERNEL.iter().any(|name| runtime.contains(name)) {
         format!(
             "starts containers with {runtime:?}, and a runtime with a kernel of its own, such as \
-             gVisor or Kata, hides their sockets from the firewall; make runc or crun the default"
+             gVisor or Kata, hides their sockets from the firewall; make runc or crun the default, \
+             and choose gVisor with --runtime runsc"
         )
     } else {
         return None;
@@ -63,7 +64,10 @@ fn default_runtime(info: &SystemInfo) -> &str {
         "agentboxctl" => {
             let arguments = entry.and_then(|runtime| runtime.runtime_args.as_ref());
             let mut words = arguments.into_iter().flatten().flat_map(|it| it.splitn(2, '='));
-            words.find(|&word| word == "--runc").and(words.next()).map_or("runc", file_name)
+            match words.find(|word| ["--runc", "--runsc"].contains(word)) {
+                Some("--runsc") => "runsc",
+                flag => flag.and(words.next()).map_or("runc", file_name),
+            }
         }
         other => other,
     }

@@ -4,6 +4,7 @@ pub mod archive;
 mod client;
 mod containers;
 mod fitness;
+mod gvisor;
 mod images;
 mod locate;
 mod names;

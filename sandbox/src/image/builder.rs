@@ -9,7 +9,6 @@ use std::{
 };
 
 use agentbox_api::{Backend, Request, paths};
-use agentbox_init::ROOT_CAPABILITIES;
 use anyhow::{Context, Result, ensure};
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
 
@@ -20,7 +19,6 @@ use crate::{
     engine::{Engine, container_name, reaper::Reaper},
     event,
     lease::{Lease, Public},
-    seccomp,
 };
 
 const MAX_PIDS: i64 = 4096;
@@ -71,7 +69,7 @@ async fn build(
     job: Job<'_>,
     report: &(impl Fn(Progress<'_>) + Sync),
 ) -> Result<()> {
-    let (profile, _file) = body::seccomp_option(engine, seccomp::profile(&["chroot"]))?;
+    let (profile, _file) = body::allowlist(engine, &["chroot"])?;
     let bind = |(source, target): (&String, &str)| Mount {
         typ: Some(MountType::BIND),
         source: Some(source.clone()),
@@ -85,13 +83,17 @@ async fn build(
         host_config: Some(HostConfig {
             cgroup_parent: Some(engine.cgroup_parent(lease)),
             cap_drop: Some(vec!["ALL".into()]),
-            cap_add: Some(ROOT_CAPABILITIES.iter_names().map(|(name, _)| name.into()).collect()),
+            cap_add: Some(body::root_capabilities()),
             security_opt: Some(vec![format!("seccomp={profile}")]),
             pids_limit: Some(MAX_PIDS),
             mounts: Some(mounts.map(bind).into()),
             ..Default::default()
         }),
-        ..body::under_init(job.base.into(), vec!["/bin/sh".into(), "-c".into(), job.command])
+        ..body::under_init(
+            engine,
+            job.base.into(),
+            vec!["/bin/sh".into(), "-c".into(), job.command],
+        )
     };
     engine.create(name, container).await?;
     engine.upload(name, job.files).await.context("cannot copy the script into the container")?;

@@ -150,7 +150,7 @@ impl Backend for Launcher {
             }
         };
         let main = Process::started(connection, &program, wiring).await?;
-        let control = Control::new(main, agentbox_api::Backend::Native);
+        let control = Control::new(main, Sharing::Descriptors);
         Ok(Running { init, _caches, control: watch::Sender::new(control.into()) })
     }
 }

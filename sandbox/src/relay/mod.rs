@@ -75,6 +75,10 @@ impl Relay {
                     self.lines.write(fds.next(), notice.line).await;
                     Ok(())
                 }
+                NoticeKind::Explained => {
+                    self.events.send(Event::Denied(notice.line.trim_end().into()));
+                    Ok(())
+                }
                 NoticeKind::HostPort => self.ports.open_host(port, fds),
                 NoticeKind::Publish => {
                     self.ports.publish(self.daemon.subscribe(), self.sandbox.clone(), port, fds)

@@ -36,6 +36,9 @@ struct Session {
     /// Start Podman instead.
     #[arg(long, conflicts_with = "docker")]
     podman: bool,
+    /// Give Docker the runtime for gVisor.
+    #[arg(long, requires = "docker")]
+    gvisor: bool,
     /// Do not start agentboxd.
     #[arg(long)]
     no_daemon: bool,
@@ -65,6 +68,7 @@ fn main() -> Result<ExitCode> {
 fn run(session: &Session) -> Result<u8> {
     let mut lab = Lab::start(Backend::Native);
     lab.brand = if session.podman { Brand::Podman } else { Brand::Docker };
+    lab.uses_gvisor = session.gvisor;
     if !session.no_daemon {
         lab.daemon.start();
     }

@@ -9,8 +9,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::sys::signal::{Signal, kill};
+use serde_json::{Value, json};
 
 use crate::addresses::BRIDGE;
+use crate::files::write_as_root;
 use crate::process::pid_of;
 use crate::users::ROOT;
 use crate::wait::eventually;
@@ -18,6 +20,7 @@ use crate::wait::eventually;
 /// The image: busybox, curl, dig, git and the lab's own clients.
 pub const IMAGE: &str = "lab";
 
+const DOCKER_SETTINGS: &str = "/etc/docker/daemon.json";
 const LOG: &str = "/var/log/engine.log";
 /// The lab has no journal or systemd, and may not raise resource limits.
 const PODMAN_SETTINGS: &str = r#"
@@ -88,6 +91,15 @@ impl Engine {
     pub fn docker(&self, arguments: impl AsRef<str>) -> String {
         ROOT.sh(self.command(arguments)).ok()
     }
+}
+
+/// Adds the runtime of docs/gvisor.md to Docker's settings.
+pub(crate) fn add_gvisor() {
+    let settings = fs::read_to_string(DOCKER_SETTINGS).unwrap_or("{}".into());
+    let mut settings: Value = serde_json::from_str(&settings).expect("the settings are JSON");
+    let arguments = ["oci-runtime", "--runsc", "runsc", "--"];
+    settings["runtimes"]["agentbox-runsc"] = json!({ "path": "/usr/local/bin/agentboxctl", "runtimeArgs": arguments });
+    write_as_root(DOCKER_SETTINGS, &settings.to_string());
 }
 
 fn launch(brand: Brand, ipv6: bool) -> (Child, &'static str) {

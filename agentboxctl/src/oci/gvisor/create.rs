@@ -1,0 +1,70 @@
+//! The runtime's `create` and `delete` under gVisor.
+
+use std::{fs, path::Path};
+
+use agentbox_api::{
+    gvisor::{Network, OFFLINE_LABEL, OWNER_LABEL},
+    paths::{RUN_DIR, STATE_DIR},
+};
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::{cgroup, monitor, network, note::Note, owner};
+use crate::oci::{
+    docker::Folder,
+    label_unknown, read_json,
+    runc::RuncCall,
+    spec::{self, Spec},
+};
+
+/// A container that is neither a sandbox's nor labelled gets runsc as it is.
+pub async fn create(call: &RuncCall, id: &str, network: Option<Network>) -> Result<()> {
+    Note::remove(id);
+    let bundle = std::path::absolute(call.option("bundle").unwrap_or(Path::new(".")))?;
+    let spec = Spec::read(&bundle)?;
+    let folder = Folder::find(id, &spec).with_context(label_unknown)?;
+    let (labels, is_sandbox) = (folder.labels()?, cgroup::is_sandboxes(spec.cgroup()));
+    if !is_sandbox && folder.labelled()?.is_none() {
+        let flags = Vec::from_iter(labels.contains_key(OFFLINE_LABEL).then_some("--network=none"));
+        return Err(call.with_flags(&flags).exec());
+    }
+
+    // Root's files are root's already.
+    let owner =
+        labels.get(OWNER_LABEL).filter(|it| is_sandbox && !it.is_empty() && !it.starts_with("0:"));
+    let note = Note {
+        pid_file: call.option("pid-file").context("the engine gave no --pid-file")?.into(),
+        network: network.map_or_else(|| network::default(call), Ok)?,
+        is_sandbox,
+        is_remapped: owner.is_some(),
+        stderr: fs::read_link("/proc/self/fd/2").ok().filter(|_| !spec.has_terminal()),
+        resolv_conf: spec.source_of("/etc/resolv.conf").map(Into::into),
+        cgroup: cgroup::join_unified(spec.cgroup())?,
+        bundle,
+    };
+    note.save(id)?;
+
+    let file = note.bundle.join(spec::FILE);
+    let mut document: Value = read_json(&file)?;
+    if let Some((owner, mounts)) = owner.zip(document["mounts"].as_array_mut()) {
+        let is_ours = |path: &Path| [RUN_DIR, STATE_DIR].iter().any(|it| path.starts_with(it));
+        owner::remap(mounts, owner, &note.bundle, |it| !is_ours(it) && !folder.is_engines(it))?;
+    }
+    let plan = (note.network == Network::Netstack).then(|| monitor::plan(&mut document, &note));
+    let plan = plan.transpose()?;
+    fs::write(&file, document.to_string()).with_context(|| format!("cannot write {file:?}"))?;
+    match plan {
+        Some(plan) => monitor::launch(&note.configure(call), id, &note, plan).await,
+        None => Err(note.configure(call).exec()),
+    }
+}
+
+pub fn delete(call: &RuncCall, id: &str) -> Result<()> {
+    let Ok(Some(note)) = Note::load(id) else { return Err(call.exec()) };
+    let status = call.command().status().with_context(|| call.missing())?;
+    ensure!(status.success(), "runsc delete failed ({status})");
+    // The daemon removes a sandbox's in any case.
+    let _ = note.cgroup.map(fs::remove_dir);
+    Note::remove(id);
+    Ok(())
+}
