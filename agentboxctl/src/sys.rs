@@ -84,13 +84,19 @@ pub fn in_new_user_namespace(command: &mut Command) {
     unsafe { command.pre_exec(|| unshare(UnshareFlags::NEWUSER)) };
 }
 
-/// Makes a tree of mounts that is not yet attached show its owners as a user namespace maps them.
-pub fn map_ids(tree: BorrowedFd<'_>, namespace: BorrowedFd<'_>) -> io::Result<()> {
+/// Changes a tree of mounts that is not yet attached. With `mapping`, a user namespace, it shows its
+/// owners as that maps them.
+pub fn restrict_mounts(
+    tree: BorrowedFd<'_>,
+    read_only: bool,
+    mapping: Option<BorrowedFd<'_>>,
+) -> io::Result<()> {
     let attributes = libc::mount_attr {
-        attr_set: libc::MOUNT_ATTR_IDMAP,
+        attr_set: mapping.map_or(0, |_| libc::MOUNT_ATTR_IDMAP)
+            | if read_only { libc::MOUNT_ATTR_RDONLY } else { 0 },
         attr_clr: 0,
         propagation: 0,
-        userns_fd: namespace.as_raw_fd().unsigned_abs().into(),
+        userns_fd: mapping.map_or(0, |it| it.as_raw_fd().unsigned_abs().into()),
     };
     let (flags, size) = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of_val(&attributes));
     // SAFETY: the kernel only reads the string and the structure, which outlive the call.

@@ -32,6 +32,9 @@ pub const REAPER: &str = "agentbox-reaper";
 /// [`ROOT_CAPABILITIES`] and executes its arguments. No workload can change where this path leads.
 pub const AS_ROOT: &str = "/proc/1/exe";
 
+/// As the first argument, the same. gVisor does not execute [`AS_ROOT`].
+pub const AS_ROOT_FLAG: &str = "--as-root";
+
 /// What root has in a container: Docker's default set, less `NET_RAW`, whose packet sockets the firewall
 /// would not see, and `MKNOD`.
 pub const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::AUDIT_WRITE

@@ -20,14 +20,15 @@ mod sys;
 
 use std::{env, process::ExitCode};
 
-use agentbox_init::{AS_ROOT, NATIVE, REAPER};
+use agentbox_init::{AS_ROOT, AS_ROOT_FLAG, NATIVE, REAPER};
 
 fn main() -> ExitCode {
-    let mut arguments = env::args_os();
+    let mut arguments = env::args_os().peekable();
     ExitCode::from(match arguments.next().unwrap_or_default().to_str() {
         Some(NATIVE) => native::main(),
         Some(AS_ROOT) => as_root::main(arguments),
         Some(REAPER) => reaper::main(arguments),
+        _ if arguments.next_if(|word| word == AS_ROOT_FLAG).is_some() => as_root::main(arguments),
         _ => container::main(arguments.collect()),
     })
 }

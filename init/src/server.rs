@@ -217,10 +217,7 @@ impl Server {
     }
 
     fn next_client(&mut self) -> Option<OwnedFd> {
-        let Some(listener) = &self.listener else {
-            let added = Vec::from_iter(self.added());
-            return self.gvisor.as_mut()?.next_client(&added);
-        };
+        let Some(listener) = &self.listener else { return self.gvisor.as_mut()?.next_client() };
         let accepted = accept_with(listener, SocketFlags::CLOEXEC);
         if accepted.as_ref().is_err_and(|&error| error != Errno::AGAIN) {
             thread::sleep(RETRY_INTERVAL);
@@ -261,7 +258,9 @@ impl Server {
         let Some(socket) = descriptors.next() else { return };
         let has_terminal = matches!(task, Task::Run(Command { terminal: Terminal::New(_), .. }));
         let terminals_socket = has_terminal.then(|| descriptors.next()).flatten();
-        let streams = descriptors.collect();
+        let streams = Vec::from_iter(descriptors);
+        let is_command = self.gvisor.is_some() && matches!(task, Task::Run(_));
+        let stderr = streams.get(2).filter(|_| is_command).and_then(|it| it.try_clone().ok());
         let child = self.oom_score.raised(2, || match task {
             Task::Run(command) => spawn::command(command, &self.variables, streams),
             Task::File(task) => spawn::function(streams, || files::serve(&task)),
@@ -269,10 +268,11 @@ impl Server {
         match child {
             // The workload could stop the child before it executes, so that is not waited for.
             Ok(mut child) => {
-                if let Some((gvisor, client)) = self.gvisor.as_mut().zip(terminals_socket)
-                    && let Some(master) = child.terminal.take()
-                {
-                    gvisor.terminals.add(child.pid, master, client);
+                if let Some(gvisor) = self.gvisor.as_mut().filter(|_| is_command) {
+                    gvisor.commands.add(child.pid, stderr);
+                    if let Some((master, client)) = child.terminal.take().zip(terminals_socket) {
+                        gvisor.terminals.add(child.pid, master, client);
+                    }
                 }
                 self.clients.push(Client {
                     socket,
@@ -314,6 +314,7 @@ impl Server {
             if self.main == Some(pid) {
                 self.exit(status);
             }
+            self.gvisor.iter_mut().for_each(|gvisor| gvisor.commands.remove(pid));
             for mut client in
                 self.clients.extract_if(.., |client| client.role == Role::Process(pid))
             {

@@ -25,6 +25,7 @@ mod first_run;
 mod fleet;
 mod gates;
 mod grants;
+mod gvisor;
 mod host_network;
 mod hostile_dns;
 mod hosts;

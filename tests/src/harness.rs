@@ -47,8 +47,10 @@ pub fn run_with_checkout(path: &str, body: fn(&Lab)) {
 fn rerun_in_lab(path: &str, contents: Contents) {
     let (_crate, name) = path.split_once("::").expect("a module path starts with the crate");
     let host = Host::claim_with(contents).unwrap_or_else(|error| panic!("{error:#}"));
-    let uses_gvisor = name.ends_with("::gvisor") || env::var(RUNTIME_VARIABLE).is_ok_and(|it| it == "runsc");
-    let arguments = ["--exact", name, "--nocapture"].into_iter().chain(uses_gvisor.then_some(UNDER_GVISOR));
+    let uses_gvisor =
+        name.ends_with("::gvisor") || env::var(RUNTIME_VARIABLE).is_ok_and(|it| it == "runsc");
+    let arguments =
+        ["--exact", name, "--nocapture"].into_iter().chain(uses_gvisor.then_some(UNDER_GVISOR));
     let mut command = host.rerun(arguments).expect("the lab is built");
     let outcome = Process::spawn(&mut command).finish_within(TEST_LIMIT);
     eprint!("{}", outcome.stderr);

@@ -11,6 +11,6 @@ pub use crate::terminal::Terminal;
 pub use crate::users::{ALICE, BOB, CAROL, ROOT};
 pub use crate::wait::eventually;
 pub use crate::{
-    Lab, everywhere, on_both_backends, on_both_engines, on_container, on_gvisor, on_native, on_podman,
-    without_daemon,
+    Lab, everywhere, on_both_backends, on_both_engines, on_container, on_gvisor, on_native,
+    on_podman, without_daemon,
 };

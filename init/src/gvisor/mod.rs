@@ -12,16 +12,15 @@ use std::os::fd::{OwnedFd, RawFd};
 use agentbox_init::link::{Answer, Order};
 use link::Link;
 use loopback::Loopback;
-use rustix::{
-    event::{PollFd, Timespec},
-    process::Pid,
-};
+use rustix::event::{PollFd, Timespec};
+use stderr::Commands;
 use terminals::Terminals;
 
 pub struct Gvisor {
     link: Link,
     loopback: Loopback,
     pub terminals: Terminals,
+    pub commands: Commands,
 }
 
 impl Gvisor {
@@ -31,6 +30,7 @@ impl Gvisor {
             link: Link::open()?,
             loopback: Loopback::default(),
             terminals: Terminals::default(),
+            commands: Commands::default(),
         })
     }
 
@@ -53,9 +53,8 @@ impl Gvisor {
         self.terminals.serve(ready);
     }
 
-    /// Carries out the daemon's orders up to the next new client. `added` are the added commands,
-    /// the oldest first.
-    pub fn next_client(&mut self, added: &[Pid]) -> Option<OwnedFd> {
+    /// Carries out the daemon's orders up to the next new client.
+    pub fn next_client(&mut self) -> Option<OwnedFd> {
         while let Some((number, order, descriptor)) = self.link.next() {
             match order {
                 Order::Serve if descriptor.is_some() => return descriptor,
@@ -64,7 +63,7 @@ impl Gvisor {
                     self.link.answer(number, Answer::Owner(owner::of(socket)))
                 }
                 Order::Tell(pid, line) => {
-                    self.link.answer(number, Answer::Told(stderr::tell(pid, added, &line)));
+                    self.link.answer(number, Answer::Told(self.commands.tell(pid, &line)));
                 }
                 Order::Forward(gateway, ports) => self.loopback.forward(gateway, &ports),
                 Order::Join(port, outside) => self.loopback.join(port, outside),

@@ -5,28 +5,47 @@ use std::{
     fs::{self, File},
     io::Write,
     iter,
-    os::unix::fs::{FileTypeExt, OpenOptionsExt},
+    os::{
+        fd::{AsRawFd, OwnedFd, RawFd},
+        unix::fs::{FileTypeExt, OpenOptionsExt},
+    },
 };
 
 use rustix::{
-    process::Pid,
+    process::{Pid, getpid},
     termios::{LocalModes, tcgetattr},
 };
 
 const MAX_ANCESTORS: usize = 64;
 
-/// If the process cannot be told, the added command that it belongs to is, and for an unknown process
-/// the latest added command. False leaves the line to the holder, who has the main command's stderr.
-pub fn tell(pid: Option<i32>, added: &[Pid], line: &str) -> bool {
-    let mut added = added.iter().map(|it| it.as_raw_pid());
-    let command = || match pid {
-        Some(pid) => {
-            let mut ancestors = iter::successors(parent(pid), |&it| parent(it)).take(MAX_ANCESTORS);
-            ancestors.find(|&ancestor| added.clone().any(|it| it == ancestor))
-        }
-        None => added.next_back(),
-    };
-    pid.into_iter().chain(iter::once_with(command).flatten()).any(|it| write(it, line).is_some())
+/// The added commands that run, the oldest first. Each has the stderr that it started with, unless
+/// that is a terminal: a shell points its own elsewhere while it runs `program 2>/dev/null`.
+#[derive(Default)]
+pub struct Commands(Vec<(Pid, Option<OwnedFd>)>);
+
+impl Commands {
+    pub fn add(&mut self, command: Pid, stderr: Option<OwnedFd>) {
+        self.0.push((command, stderr));
+    }
+
+    pub fn remove(&mut self, command: Pid) {
+        self.0.retain(|(it, _)| *it != command);
+    }
+
+    /// If the process cannot be told, its command is, and for an unknown process the latest command.
+    /// False leaves the line to the holder, who has the main command's stderr.
+    pub fn tell(&self, pid: Option<i32>, line: &str) -> bool {
+        let find = |pid| self.0.iter().find(|(it, _)| it.as_raw_pid() == pid);
+        let command = match pid {
+            Some(pid) if write(pid, 2, line).is_some() => return true,
+            Some(_) => iter::successors(pid, |&it| parent(it)).take(MAX_ANCESTORS).find_map(find),
+            None => self.0.last(),
+        };
+        command.is_some_and(|(command, stderr)| match stderr {
+            Some(stderr) => write(getpid().as_raw_pid(), stderr.as_raw_fd(), line).is_some(),
+            None => write(command.as_raw_pid(), 2, line).is_some(),
+        })
+    }
 }
 
 fn parent(pid: i32) -> Option<i32> {
@@ -34,12 +53,12 @@ fn parent(pid: i32) -> Option<i32> {
 }
 
 /// It never waits, and leaves a full-screen program's terminal alone. A socket cannot be opened.
-fn write(pid: i32, line: &str) -> Option<()> {
-    let flags = field(&format!("/proc/{pid}/fdinfo/2"), "flags:", 8)?;
+fn write(pid: i32, number: RawFd, line: &str) -> Option<()> {
+    let flags = field(&format!("/proc/{pid}/fdinfo/{number}"), "flags:", 8)?;
     let mut stderr = File::options()
         .append(true)
         .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
-        .open(format!("/proc/{pid}/fd/2"))
+        .open(format!("/proc/{pid}/fd/{number}"))
         .ok()?;
     let kind = stderr.metadata().ok()?.file_type();
     // Unless it appends too, the process would write over the line from its own offset.

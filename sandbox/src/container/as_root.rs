@@ -3,9 +3,9 @@
 
 use std::{fs::File, os::fd::OwnedFd, time::Duration};
 
-use agentbox_api::{Backend, SandboxStatus};
+use agentbox_api::{Backend, SandboxStatus, paths::SANDBOX_INIT};
 use agentbox_engine::Limit;
-use agentbox_init::{AS_ROOT, Size};
+use agentbox_init::{AS_ROOT, AS_ROOT_FLAG, Size};
 use anyhow::Context;
 use bollard::exec::{CreateExecOptions, ResizeExecOptions};
 use tokio::time::sleep;
@@ -50,13 +50,16 @@ impl RootProcess {
         // This fails unless the first process is a resident init, and so can be trusted with privilege.
         Control::connect(daemon, sandbox).await?;
         let name = container_name(&sandbox.id);
-        let started = Self::start_in(engine, &name, command, streams).await;
+        let launcher =
+            if sandbox.gvisor.is_some() { &[SANDBOX_INIT, AS_ROOT_FLAG][..] } else { &[AS_ROOT] };
+        let started = Self::start_in(engine, &name, launcher, command, streams).await;
         started.context("cannot start a command as root").map_err(Error::engine)
     }
 
     async fn start_in(
         engine: Engine,
         name: &str,
+        launcher: &[&str],
         command: Command,
         streams: Streams,
     ) -> anyhow::Result<Self> {
@@ -70,7 +73,11 @@ impl RootProcess {
         let tty = matches!(streams.terminal, Terminal::New(_));
         let options = CreateExecOptions::<String> {
             cmd: Some(
-                [Ok(AS_ROOT.into())].into_iter().chain(words).collect::<anyhow::Result<_>>()?,
+                launcher
+                    .iter()
+                    .map(|&it| Ok(it.into()))
+                    .chain(words)
+                    .collect::<anyhow::Result<_>>()?,
             ),
             env: Some(variables.iter().map(|(name, value)| format!("{name}={value}")).collect()),
             working_dir: Some(utf8(command.folder.unwrap_or("/".into()).as_os_str())?),

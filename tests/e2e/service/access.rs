@@ -237,7 +237,7 @@ fn bad_settings_stop_the_start_and_are_named(_lab: &Lab) {
         start(settings(yaml)).fails().complains(named);
     }
     start("--settings /tmp/absent.yaml").fails().complains("absent.yaml");
-    ALICE.sh("SANDBOX_RUNTIME=runsc agentboxctl serve").fails().complains("runsc");
+    ALICE.sh("SANDBOX_RUNTIME=kata agentboxctl serve").fails().complains("kata");
 
     agentbox_lab::files::write(
         "~/.config/agentbox/serve.yaml",

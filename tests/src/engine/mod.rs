@@ -98,7 +98,8 @@ pub(crate) fn add_gvisor() {
     let settings = fs::read_to_string(DOCKER_SETTINGS).unwrap_or("{}".into());
     let mut settings: Value = serde_json::from_str(&settings).expect("the settings are JSON");
     let arguments = ["oci-runtime", "--runsc", "runsc", "--"];
-    settings["runtimes"]["agentbox-runsc"] = json!({ "path": "/usr/local/bin/agentboxctl", "runtimeArgs": arguments });
+    settings["runtimes"]["agentbox-runsc"] =
+        json!({ "path": "/usr/local/bin/agentboxctl", "runtimeArgs": arguments });
     write_as_root(DOCKER_SETTINGS, &settings.to_string());
 }
 

@@ -9,7 +9,7 @@ use agentbox_api::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{cgroup, monitor, network, note::Note, owner};
+use super::{cgroup, monitor, mounts, network, note::Note};
 use crate::oci::{
     docker::Folder,
     label_unknown, read_json,
@@ -46,9 +46,10 @@ pub async fn create(call: &RuncCall, id: &str, network: Option<Network>) -> Resu
 
     let file = note.bundle.join(spec::FILE);
     let mut document: Value = read_json(&file)?;
-    if let Some((owner, mounts)) = owner.zip(document["mounts"].as_array_mut()) {
+    if let Some(list) = document["mounts"].as_array_mut().filter(|_| is_sandbox) {
         let is_ours = |path: &Path| [RUN_DIR, STATE_DIR].iter().any(|it| path.starts_with(it));
-        owner::remap(mounts, owner, &note.bundle, |it| !is_ours(it) && !folder.is_engines(it))?;
+        let is_shared = |path: &Path| !is_ours(path) && !folder.is_engines(path);
+        mounts::restrict(list, owner.map(String::as_str), &note.bundle, is_shared)?;
     }
     let plan = (note.network == Network::Netstack).then(|| monitor::plan(&mut document, &note));
     let plan = plan.transpose()?;

@@ -4,9 +4,9 @@
 mod cgroup;
 mod create;
 pub mod monitor;
+mod mounts;
 pub mod network;
 mod note;
-mod owner;
 mod start;
 mod translator;
 

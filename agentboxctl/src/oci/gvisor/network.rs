@@ -3,7 +3,7 @@
 use std::{path::Path, process::Command};
 
 use agentbox_api::gvisor::Network;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::thread::UnshareFlags;
 
 use crate::{oci::runc::RuncCall, sys};
@@ -12,6 +12,8 @@ use crate::{oci::runc::RuncCall, sys};
 /// their own stack there. Newer kernels show it in every namespace.
 const HOSTS_ONLY: &str = "/proc/sys/net/core/rmem_default";
 const LAST_RELEASE_THAT_REFUSES: u32 = 2024_07_31;
+/// On the host's stack, Debian 12's runsc fails a blocking `read` that would have to wait.
+const LAST_RELEASE_THAT_DROPS_READS: u32 = 2022_12_19;
 
 pub fn parse(name: &str) -> Result<Network, &'static str> {
     let known = [Network::Netstack, Network::Hostinet];
@@ -26,18 +28,21 @@ pub fn default(runsc: &RuncCall) -> Result<Network> {
     }
     let version = Command::new(runsc.program()).arg("--version").output();
     let version = version.with_context(|| runsc.missing())?.stdout;
-    Ok(if refuses(&String::from_utf8_lossy(&version)) {
-        Network::Hostinet
-    } else {
-        Network::Netstack
-    })
+    // A build without a date is taken for a new one. If it is not, it fails at the start.
+    let Some(date) = release_date(&String::from_utf8_lossy(&version)) else {
+        return Ok(Network::Netstack);
+    };
+    ensure!(
+        date > LAST_RELEASE_THAT_DROPS_READS,
+        "this runsc cannot run its own network stack on this kernel, and loses reads on the host's; \
+         install a newer one, on Debian 12 from bookworm-backports"
+    );
+    Ok(if date > LAST_RELEASE_THAT_REFUSES { Network::Netstack } else { Network::Hostinet })
 }
 
-/// A build without a date is given the benefit of the doubt, and fails closed if it is too old.
-fn refuses(version: &str) -> bool {
+fn release_date(version: &str) -> Option<u32> {
     let mut numbers = version.split(|c: char| !c.is_ascii_digit());
-    let date = numbers.find(|it| it.len() == 8 && it.starts_with("20"));
-    date.and_then(|it| it.parse::<u32>().ok()).is_some_and(|it| it <= LAST_RELEASE_THAT_REFUSES)
+    numbers.find(|it| it.len() == 8 && it.starts_with("20"))?.parse().ok()
 }
 
 #[cfg(test)]
@@ -46,9 +51,8 @@ mod tests {
 
     #[test]
     fn the_date_is_found_in_debians_versions_and_in_upstreams() {
-        assert!(refuses("runsc version 0.0~20221219.0\nspec: 1.0.2-dev"));
-        assert!(refuses("runsc version 0.0~20240729.0"));
-        assert!(!refuses("runsc version release-20240807.0\nspec: 1.1.0-rc.1"));
-        assert!(!refuses("runsc version VERSION_MISSING"));
+        assert_eq!(release_date("runsc version 0.0~20221219.0\nspec: 1.0.2-dev"), Some(2022_12_19));
+        assert_eq!(release_date("runsc version release-20240807.0"), Some(2024_08_07));
+        assert_eq!(release_date("runsc version VERSION_MISSING"), None);
     }
 }

@@ -3,6 +3,7 @@
 mod broker;
 mod compare;
 mod floods;
+mod gvisor;
 mod redaction;
 mod report;
 mod scale;
@@ -57,6 +58,8 @@ enum Part {
     Redaction,
     /// The execution service, beside Docker
     Service,
+    /// A start and a connect under gVisor, beside plain runsc
+    Gvisor,
 }
 
 fn main() -> Result<()> {
@@ -73,6 +76,7 @@ fn main() -> Result<()> {
             (Part::Broker, true) => broker::measure()?,
             (Part::Redaction, true) => redaction::measure()?,
             (Part::Service, true) => service::measure(options.rounds.into(), options.service)?,
+            (Part::Gvisor, true) => gvisor::measure(options.rounds.into())?,
             (_, false) => {
                 let (host, name) = (Host::claim()?, format!("{part:?}").to_lowercase());
                 let arguments = [
