@@ -4,6 +4,7 @@
 mod bus;
 mod connection;
 mod inspection;
+pub mod gvisor;
 pub mod log;
 mod names;
 pub mod paths;

@@ -2,6 +2,7 @@
 //! label does not run until the daemon has confined it.
 
 mod docker;
+pub mod gvisor;
 pub mod hook;
 mod podman;
 mod runc;
@@ -23,7 +24,7 @@ const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A container's state, as an OCI runtime reports it.
 #[derive(Deserialize)]
-struct State {
+pub struct State {
     id: String,
     status: String,
     #[serde(default)]
@@ -55,6 +56,7 @@ impl PolicyLabel {
             capabilities: spec.capabilities(),
             view: trust::view(spec),
             trusted_files: trust::replaced_files(spec),
+            gvisor: None,
         };
         self.call_daemon(async {
             daemon::connect().await?.adopt(&adoption).await.map_err(daemon::explain)
