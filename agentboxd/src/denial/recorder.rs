@@ -64,9 +64,14 @@ impl DenialRecorder {
         self.counts
     }
 
+    /// The line that explains a denial, if it is to have one.
+    pub fn line(&self, denial: &Denial) -> Option<String> {
+        line(denial, &self.name, self.needs_sudo)
+    }
+
     /// Logs a denial. Returns the line that explains it to its process, if it is to get one.
     pub fn record(&mut self, denial: &Denial) -> Option<String> {
-        let line = line(denial, &self.name, self.needs_sudo);
+        let line = self.line(denial);
         if self.companions.is_counted(denial) {
             return line;
         }

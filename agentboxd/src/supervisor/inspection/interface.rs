@@ -203,7 +203,8 @@ fn rules(sandbox: &Sandbox, name: Option<&DomainName>, port: u16) -> RequestRule
 
 /// Logs a denial, and returns its line once the process has had it.
 async fn explain(sandbox: &Sandbox, denial: &Denial) -> String {
-    let Some(line) = sandbox.deny(denial) else { return String::new() };
+    sandbox.deny(denial);
+    let Some(line) = sandbox.denials.lock().line(denial) else { return String::new() };
     sandbox.notices.written().await;
     line
 }
