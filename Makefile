@@ -12,7 +12,7 @@ INSTALLER = $(if $(DESTDIR),,$(AS_ROOT)) env PREFIX='$(PREFIX)' DESTDIR='$(DESTD
 # With --workspace every target gets the same features of a dependency, so none is compiled twice.
 PRODUCT = --workspace --locked --bin agentboxd --bin agentboxctl
 
-.PHONY: build run test test-unit test-e2e test-agents test-long test-vm test-upgrade test-cargo-install bench fuzz lint lab-assets
+.PHONY: build run test test-unit test-e2e test-agents test-gvisor test-long test-vm test-upgrade test-cargo-install bench fuzz lint lab-assets
 .PHONY: programs install uninstall deb
 .NOTPARALLEL:
 
@@ -43,7 +43,7 @@ LABS ?= $(shell cores=$$(nproc); echo $$((cores < 16 ? cores : 16)))
 
 # TESTS narrows the run: make test-e2e TESTS=walls::
 E2E = cargo test --workspace --test e2e --locked \
-	--config 'target."cfg(unix)".runner = ["$(AS_ROOT)"]' --
+	--config 'target."cfg(unix)".runner = ["$(AS_ROOT)"$(RUNNER_ENV)]' --
 test-e2e: build lab-assets
 	$(E2E) --test-threads $(LABS) --skip ::long_ --skip agents::slow:: $(TESTS)
 
@@ -52,6 +52,11 @@ test-agents: build lab-assets
 	@scripts/install-packages deb agents
 	$(AS_ROOT) tests/assets/profile-base $(TARGET)/lab
 	$(E2E) --test-threads $(LABS) $(or $(TESTS),agents::slow::)
+
+# The container tests that apply under gVisor, run there.
+test-gvisor: RUNNER_ENV = , "env", "LAB_RUNTIME=runsc"
+test-gvisor: build lab-assets
+	$(E2E) --test-threads $(LABS) $(or $(TESTS),--exact $$($(E2E) --list | tests/gvisor-filters))
 
 # Tests that test-e2e runs small, at their full size.
 test-long: build lab-assets

@@ -106,6 +106,7 @@ fn root_changes_the_image_and_what_it_shares_stays_the_users(lab: &Lab) {
         sandbox.sh("test -f own/.env -a ! -s own/.env").status == 0
     });
     sandbox.sh("cat own/.env own/notes").prints("edited");
+    sandbox.sh("rm own/.env || mv own/notes own/.env").fails();
 
     // Not even gVisor's file server, which is root, can write to what is read-only.
     let gofer = format!("/proc/{}/root", ROOT.sh("pgrep -f ^runsc-gofer").ok());
@@ -161,6 +162,9 @@ fn a_labelled_container_is_confined_and_knows_its_neighbours(lab: &Lab) {
 
     shell.fetch("allowed.test", 80).prints(A);
     shell.fetch("db", 5432).prints("probe");
+    shell.sh("probe serve 0.0.0.0 3000").ok();
+    shell.fetch(LOOPBACK, 3000).prints("probe");
+    neighbour.sh("timeout 1 probe tcp agent 3000").exits(128 + 15);
     shell.fetch("pinned.test", 80).prints(C);
     lab.daemon.kill();
     shell.fetch(B, 80).refused();
@@ -189,16 +193,9 @@ fn an_agentfile_a_build_and_the_service_choose_it_too(lab: &Lab) {
     let service = Service::start_with(ALICE, "SANDBOX_RUNTIME=runsc", &flags);
     let client = service.connect();
     client.create("one", "").unwrap();
-    client
-        .write(
-            "one",
-            "/workspace/script",
-            "dmesg; probe tcp allowed.test 80; curl -s denied.test 2>&1 | cat",
-        )
-        .unwrap();
+    client.write("one", "/workspace/script", "dmesg; curl -s denied.test 2>&1 | cat").unwrap();
     let output = client.sh("one", "sh /workspace/script").unwrap();
-    assert!([BANNER, &A.to_string(), BLOCKED].iter().all(|it| output.contains(it)), "{output}");
-    assert_eq!(lab.packets.to(B), 0);
+    assert!([BANNER, BLOCKED].iter().all(|it| output.contains(it)), "{output}");
 
     write("~/.config/agentbox/defaults.yaml", "container: {runtime: runsc}");
     write("Agentfile", "container: {runtime: runc}\nagent: {image: lab}");

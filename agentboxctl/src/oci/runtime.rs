@@ -59,6 +59,7 @@ pub async fn main(args: Args) -> Result<()> {
         intercept(&call).await?;
         match call.verb_and_id().filter(|_| is_gvisor) {
             Some(("create", id)) => gvisor::create(&call, id, args.gvisor_network).await,
+            Some((verb @ ("run" | "restore"), _)) => gvisor::run_at_once(&call, verb),
             Some(("delete", id)) => gvisor::delete(&call, id),
             _ => Err(call.exec()),
         }

@@ -61,7 +61,7 @@ async fn place(
 ) -> Result<Vec<bool>> {
     // Under gVisor the workload's files are those that the gofer sees.
     let gvisor = sandbox.record.lock().gvisor;
-    let init = init.map(|init| gvisor.map_or(init, |it| it.gofer));
+    let init = init.map(|init| gvisor.filter(|_| init.is_alive()).map_or(init, |it| it.gofer));
     let namespace = init.filter(|_| !batch.is_empty()).map(MntNs::of).transpose()?.flatten();
     let Some((init, namespace)) = init.zip(namespace) else { return Ok(vec![false; batch.len()]) };
     // Any child of the holder can become a native sandbox's init. A container's is the engine's.

@@ -1,4 +1,4 @@
-//! The runtime's `create` and `delete` under gVisor.
+//! The runtime's verbs that make and remove a container under gVisor.
 
 use std::{fs, path::Path};
 
@@ -9,7 +9,7 @@ use agentbox_api::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{cgroup, monitor, mounts, network, note::Note};
+use super::{cgroup, monitor, mounts, network, note::Note, release::Release};
 use crate::oci::{
     docker::Folder,
     label_unknown, read_json,
@@ -32,9 +32,11 @@ pub async fn create(call: &RuncCall, id: &str, network: Option<Network>) -> Resu
     // Root's files are root's already.
     let owner =
         labels.get(OWNER_LABEL).filter(|it| is_sandbox && !it.is_empty() && !it.starts_with("0:"));
+    let release = Release::of(call)?;
     let note = Note {
         pid_file: call.option("pid-file").context("the engine gave no --pid-file")?.into(),
-        network: network.map_or_else(|| network::default(call), Ok)?,
+        network: network::choose(network, release.date)?,
+        has_directfs: release.has_directfs,
         is_sandbox,
         is_remapped: owner.is_some(),
         stderr: fs::read_link("/proc/self/fd/2").ok().filter(|_| !spec.has_terminal()),
@@ -58,6 +60,14 @@ pub async fn create(call: &RuncCall, id: &str, network: Option<Network>) -> Resu
         Some(plan) => monitor::launch(&note.configure(call), id, &note, plan).await,
         None => Err(note.configure(call).exec()),
     }
+}
+
+/// For the verbs that create and start in one step. Under runc a sandbox's hooks would still hold.
+pub fn run_at_once(call: &RuncCall, verb: &str) -> Result<()> {
+    let spec = Spec::read(call.option("bundle").unwrap_or(Path::new(".")))?;
+    let is_sandbox = cgroup::is_sandboxes(spec.cgroup());
+    ensure!(!is_sandbox, "`runsc {verb}` leaves no moment to arm the sandbox; start it afresh");
+    Err(call.exec())
 }
 
 pub fn delete(call: &RuncCall, id: &str) -> Result<()> {

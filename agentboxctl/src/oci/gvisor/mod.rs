@@ -7,9 +7,10 @@ pub mod monitor;
 mod mounts;
 pub mod network;
 mod note;
+mod release;
 mod start;
 mod translator;
 
-pub use create::{create, delete};
+pub use create::{create, delete, run_at_once};
 pub use start::start;
 pub use translator::TAP;

@@ -1,48 +1,44 @@
 //! Which of gVisor's two networks a container gets.
 
-use std::{path::Path, process::Command};
+use std::path::Path;
 
 use agentbox_api::gvisor::Network;
 use anyhow::{Context, Result, ensure};
 use rustix::thread::UnshareFlags;
 
-use crate::{oci::runc::RuncCall, sys};
+use crate::sys;
 
 /// Older releases of runsc take a namespace that shows this file for the host's, and refuse to run
 /// their own stack there. Newer kernels show it in every namespace.
 const HOSTS_ONLY: &str = "/proc/sys/net/core/rmem_default";
-const LAST_RELEASE_THAT_REFUSES: u32 = 2024_07_31;
+const LAST_RELEASE_THAT_REFUSES: u32 = 20240731;
 /// On the host's stack, Debian 12's runsc fails a blocking `read` that would have to wait.
-const LAST_RELEASE_THAT_DROPS_READS: u32 = 2022_12_19;
+const LAST_RELEASE_THAT_FAILS_READS: u32 = 20221219;
 
 pub fn parse(name: &str) -> Result<Network, &'static str> {
     let known = [Network::Netstack, Network::Hostinet];
     known.into_iter().find(|it| it.to_string() == name).ok_or("write netstack or hostinet")
 }
 
-/// gVisor's own stack, unless this runsc cannot run it on this kernel.
-pub fn default(runsc: &RuncCall) -> Result<Network> {
-    let is_shown = sys::unshared(UnshareFlags::NEWNET, || Ok(Path::new(HOSTS_ONLY).exists()));
-    if !is_shown.context("cannot make a network namespace")? {
-        return Ok(Network::Netstack);
-    }
-    let version = Command::new(runsc.program()).arg("--version").output();
-    let version = version.with_context(|| runsc.missing())?.stdout;
-    // A build without a date is taken for a new one. If it is not, it fails at the start.
-    let Some(date) = release_date(&String::from_utf8_lossy(&version)) else {
-        return Ok(Network::Netstack);
+/// The wanted one, or else gVisor's own stack unless the release of this date cannot run it on this
+/// kernel. A build without a date is taken for a new one. If it is not, its start fails.
+pub fn choose(wanted: Option<Network>, date: Option<u32>) -> Result<Network> {
+    let is_newer_than = |last| date.is_none_or(|date| date > last);
+    let is_shown = || {
+        sys::unshared(UnshareFlags::NEWNET, || Ok(Path::new(HOSTS_ONLY).exists()))
+            .context("cannot make a network namespace")
+    };
+    let network = match wanted {
+        Some(network) => network,
+        None if is_newer_than(LAST_RELEASE_THAT_REFUSES) || !is_shown()? => Network::Netstack,
+        None => Network::Hostinet,
     };
     ensure!(
-        date > LAST_RELEASE_THAT_DROPS_READS,
-        "this runsc cannot run its own network stack on this kernel, and loses reads on the host's; \
+        network == Network::Netstack || is_newer_than(LAST_RELEASE_THAT_FAILS_READS),
+        "this runsc would use the host's network stack, where it fails reads that have to wait; \
          install a newer one, on Debian 12 from bookworm-backports"
     );
-    Ok(if date > LAST_RELEASE_THAT_REFUSES { Network::Netstack } else { Network::Hostinet })
-}
-
-fn release_date(version: &str) -> Option<u32> {
-    let mut numbers = version.split(|c: char| !c.is_ascii_digit());
-    numbers.find(|it| it.len() == 8 && it.starts_with("20"))?.parse().ok()
+    Ok(network)
 }
 
 #[cfg(test)]
@@ -50,9 +46,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_date_is_found_in_debians_versions_and_in_upstreams() {
-        assert_eq!(release_date("runsc version 0.0~20221219.0\nspec: 1.0.2-dev"), Some(2022_12_19));
-        assert_eq!(release_date("runsc version release-20240807.0"), Some(2024_08_07));
-        assert_eq!(release_date("runsc version VERSION_MISSING"), None);
+    fn a_new_release_gets_its_own_stack_and_a_broken_one_is_refused_the_hosts() {
+        for date in [Some(20240807), None] {
+            assert_eq!(choose(None, date).unwrap(), Network::Netstack);
+            assert_eq!(choose(Some(Network::Hostinet), date).unwrap(), Network::Hostinet);
+        }
+        assert!(choose(Some(Network::Hostinet), Some(20221219)).is_err());
     }
 }

@@ -10,6 +10,7 @@ use agentbox_api::gvisor::Network;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::release::NO_DIRECTFS;
 use crate::oci::{read_json, runc::RuncCall};
 
 const FOLDER: &str = "/run/agentbox-runsc";
@@ -23,6 +24,7 @@ pub struct Note {
     /// Whether agentboxctl started it, and not a user of the engine.
     pub is_sandbox: bool,
     pub is_remapped: bool,
+    pub has_directfs: bool,
     /// The link in `/proc` to the container's stderr, unless that is a terminal.
     pub stderr: Option<PathBuf>,
     /// The engine's file, of which the workload may get a changed copy.
@@ -73,6 +75,8 @@ impl Note {
         fixed.extend(["--host-uds=open", "--file-access-mounts=shared", "--oci-seccomp=true"]);
         // With an overlay the engine would not see what a build or a kept container has written.
         fixed.push("--overlay2=none");
+        // A mask keeps a file from being removed only for a process in its mount namespace.
+        fixed.extend(self.has_directfs.then_some(NO_DIRECTFS));
         call.with_flags(&fixed)
     }
 }

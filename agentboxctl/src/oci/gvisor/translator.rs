@@ -10,7 +10,8 @@ use std::{
 };
 
 use agentbox_api::gvisor::GATEWAY;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::{ifaddrs::getifaddrs, net::if_::InterfaceFlags};
 use rustix::{
     io::{FdFlags, fcntl_setfd},
     mount::{MountFlags, MountPropagationFlags, mount, mount_change},
@@ -77,15 +78,22 @@ pub fn configure(sentry: u32, outside: u32) -> Result<()> {
     let namespace = File::open(format!("/proc/{sentry}/ns/net"))?;
     let output = sys::unshared(UnshareFlags::empty(), || {
         move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
+        let mut up = getifaddrs()?.filter(|it| it.flags.contains(InterfaceFlags::IFF_UP));
+        if let Some(other) = up.find(|it| !it.flags.contains(InterfaceFlags::IFF_LOOPBACK)) {
+            return Ok(Err(other.interface_name));
+        }
         // The translator's advertisements would add a second default route. Without IPv6 there is no such file.
         let _ = fs::write(format!("/proc/sys/net/ipv6/conf/{TAP}/accept_ra"), "0");
         let mut ip = Command::new("ip");
         ip.args(["-batch", "-"]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
         let mut ip = ip.spawn()?;
         ip.stdin.iter_mut().try_for_each(|input| input.write_all(script.as_bytes()))?;
-        ip.wait_with_output()
+        ip.wait_with_output().map(Ok)
     });
-    let output = output.context(MISSING)?;
+    // runsc would take it over too, and no wall would see those packets.
+    let output = output.context(MISSING)?.map_err(|interface| {
+        anyhow!("the engine gave gVisor the interface {interface}; give the runtime `--gvisor-network hostinet`")
+    })?;
     let messages = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "cannot configure gVisor's network: {}", messages.trim());
     Ok(())
