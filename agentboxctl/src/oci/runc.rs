@@ -84,6 +84,14 @@ impl RuncCall {
         Ok(output.stdout)
     }
 
+    /// Runs the call with our own streams. The error has the reason from runc's log.
+    pub fn finish(&self) -> Result<()> {
+        let status = self.command().status().with_context(|| self.missing())?;
+        let failure = || format!("{} failed ({status})", self.program.display());
+        ensure!(status.success(), self.last_error().unwrap_or_else(failure));
+        Ok(())
+    }
+
     /// Replaces this process with runc. Returns only if that fails.
     pub fn exec(&self) -> anyhow::Error {
         let error = self.command().exec();
@@ -100,7 +108,7 @@ impl RuncCall {
     }
 
     /// The message of the last entry in runc's log.
-    pub fn last_error(&self) -> Option<String> {
+    fn last_error(&self) -> Option<String> {
         let log = std::fs::read_to_string(self.option("log")?).ok()?;
         let entry: serde_json::Value = serde_json::from_str(log.lines().next_back()?).ok()?;
         Some(entry["msg"].as_str()?.into())

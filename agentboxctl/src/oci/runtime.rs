@@ -48,8 +48,8 @@ pub async fn main(args: Args) -> Result<()> {
         // A container that was not set up for gVisor goes the usual way, where the daemon refuses it.
         if let Some((_, id)) = is_start.filter(|_| is_gvisor) {
             match gvisor::start(&call, id).await {
-                Ok(Some(start)) => return Err(start.exec()),
-                Ok(None) => {}
+                Ok(true) => return Ok(()),
+                Ok(false) => {}
                 Err(error) => {
                     kill_unstarted(&call, id).await;
                     return Err(error);

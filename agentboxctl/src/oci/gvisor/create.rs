@@ -1,6 +1,6 @@
 //! The runtime's verbs that make and remove a container under gVisor.
 
-use std::{fs, path::Path};
+use std::{fs, panic, path::Path, thread};
 
 use agentbox_api::{
     gvisor::{Network, OFFLINE_LABEL, OWNER_LABEL},
@@ -32,7 +32,12 @@ pub async fn create(call: &RuncCall, id: &str, network: Option<Network>) -> Resu
     // Root's files are root's already.
     let owner =
         labels.get(OWNER_LABEL).filter(|it| is_sandbox && !it.is_empty() && !it.starts_with("0:"));
-    let release = Release::of(call)?;
+    // Side by side, since the kernel pauses for a change of cgroup.
+    let (release, cgroup) = thread::scope(|scope| {
+        let joined = scope.spawn(|| cgroup::join_unified(spec.cgroup()));
+        (Release::of(call), joined.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+    });
+    let release = release?;
     let note = Note {
         pid_file: call.option("pid-file").context("the engine gave no --pid-file")?.into(),
         network: network::choose(network, release.date)?,
@@ -41,7 +46,7 @@ pub async fn create(call: &RuncCall, id: &str, network: Option<Network>) -> Resu
         is_remapped: owner.is_some(),
         stderr: fs::read_link("/proc/self/fd/2").ok().filter(|_| !spec.has_terminal()),
         resolv_conf: spec.source_of("/etc/resolv.conf").map(Into::into),
-        cgroup: cgroup::join_unified(spec.cgroup())?,
+        cgroup: cgroup?,
         bundle,
     };
     note.save(id)?;
@@ -72,8 +77,7 @@ pub fn run_at_once(call: &RuncCall, verb: &str) -> Result<()> {
 
 pub fn delete(call: &RuncCall, id: &str) -> Result<()> {
     let Ok(Some(note)) = Note::load(id) else { return Err(call.exec()) };
-    let status = call.command().status().with_context(|| call.missing())?;
-    ensure!(status.success(), "runsc delete failed ({status})");
+    call.finish()?;
     // The daemon removes a sandbox's in any case.
     let _ = note.cgroup.map(fs::remove_dir);
     Note::remove(id);

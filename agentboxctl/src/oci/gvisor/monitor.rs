@@ -202,12 +202,7 @@ pub fn main(args: &Args) -> Result<u8> {
 /// Returns the pid of gVisor's kernel, which becomes our child when runsc has ended.
 fn create_container(create: &RuncCall, args: &Args) -> Result<u32> {
     set_child_subreaper(Some(getpid()))?;
-    let status = create.command().status().with_context(|| create.missing())?;
-    ensure!(
-        status.success(),
-        "runsc create failed: {}",
-        create.last_error().unwrap_or(status.to_string())
-    );
+    create.finish()?;
     let sentry = read_pid(create.option("pid-file").context("there is no --pid-file")?)?;
     fs::write(&args.sentry_file, sentry.to_string())?;
     Ok(sentry)

@@ -24,9 +24,9 @@ use crate::{
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Returns the call that starts it, or `None` if we did not set this container up.
-pub async fn start(call: &RuncCall, id: &str) -> Result<Option<RuncCall>> {
-    let Some(note) = Note::load(id)? else { return Ok(None) };
+/// False if we did not set this container up, and so have not started it.
+pub async fn start(call: &RuncCall, id: &str) -> Result<bool> {
+    let Some(note) = Note::load(id)? else { return Ok(false) };
     let (spec, pid) = (Spec::read(&note.bundle)?, read_pid(&note.pid_file)?);
     let resolv_conf = note.resolv_conf.as_deref().map(text).unwrap_or_default();
     let mut sentry = pid;
@@ -64,7 +64,7 @@ pub async fn start(call: &RuncCall, id: &str) -> Result<Option<RuncCall>> {
     let armed = async { daemon::connect().await?.adopt(&adoption).await.map_err(daemon::explain) };
     let armed = timeout(TIMEOUT, armed).await.context("agentboxd did not answer; see its log");
     armed.flatten().context("the container cannot run unconfined")?;
-    Ok(Some(note.configure(call)))
+    note.configure(call).finish().map(|()| true)
 }
 
 /// A file that is missing, or is no regular file, reads as an empty one.
