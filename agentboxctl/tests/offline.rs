@@ -57,7 +57,7 @@ fn check_tells_bad_input_from_a_denial() {
         ("check --allow *.com a.test", "public suffix"),
         ("check --policy missing.yaml a.test", "missing.yaml"),
         ("check --policy typo.yaml a.test", "typo.yaml:2:"),
-        ("check https://a.test/", "URL"),
+        ("check ftp://a.test/", "URL"),
     ];
     expect(2, &cases);
 }

@@ -78,6 +78,7 @@ pub fn to_upstream(
 
     let headers = &mut head.headers;
     remove_hop_by_hop(headers);
+    announce_body(headers, &body);
     remove_overrides(headers);
     ask_for_whole_answer(headers);
     remove_if(headers, |name, _| key_headers(service).any(|it| it == name));
@@ -178,6 +179,13 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
     remove_if(headers, |name, _| {
         HOP_BY_HOP.contains(&name.as_str()) || listed.iter().any(|it| name == &**it)
     });
+}
+
+/// Unless told, hyper sends a GET without a body whose length it does not know.
+pub fn announce_body(headers: &mut HeaderMap, body: &impl hyper::body::Body) {
+    if !body.is_end_stream() && body.size_hint().exact().is_none() {
+        headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
 }
 
 pub fn remove_if(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName, &HeaderValue) -> bool) {

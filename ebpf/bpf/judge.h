@@ -4,6 +4,9 @@
 #include "report.h"
 #include "stamp.h"
 
+#define HTTP_PORT 80
+#define HTTPS_PORT 443
+
 /* A verdict is the second at which the flow must stop. */
 #define DENIED 0
 #define FOREVER 0xffffffffU

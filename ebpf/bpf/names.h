@@ -8,8 +8,6 @@
 #include "read_http.h"
 #include "read_tls.h"
 
-#define HTTP_PORT 80
-#define HTTPS_PORT 443
 #define SKBFL_SHARED_FRAG 2
 
 /* Whole names, each with the ports that it opens on an address. */

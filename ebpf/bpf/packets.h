@@ -302,6 +302,23 @@ int egress(struct __sk_buff *skb)
 	return send_udp(skb, sk, stamp, sandbox, &packet);
 }
 
+/* A server that refuses a WebSocket goes on reading requests, so the hooks must too. */
+static __always_inline void read_answer(struct __sk_buff *skb, struct bpf_sock *sk)
+{
+	struct reader *r = bpf_sk_storage_get(&readers, sk, NULL, 0);
+	struct packet packet = {};
+	struct segment segment;
+	/* "HTTP", "/1.1" and " 101". */
+	__be32 words[3];
+
+	if (!r || r->part != NEXT_REQUEST || !(r->seen & SEEN_WEBSOCKET))
+		return;
+	if (parse(skb, IPPROTO_TCP, &packet) && parse_segment(skb, &packet, &segment) &&
+	    !bpf_skb_load_bytes(skb, segment.offset, words, sizeof(words)) &&
+	    words[0] == bpf_htonl(WORD('H', 'T', 'T', 'P')) && words[2] == bpf_htonl(WORD(' ', '1', '0', '1')))
+		r->seen |= SEEN_SWITCH;
+}
+
 /* Only the host may reach a sandbox's listeners, and the sandbox may answer it. */
 SEC("cgroup_skb/ingress")
 int ingress(struct __sk_buff *skb)
@@ -315,8 +332,11 @@ int ingress(struct __sk_buff *skb)
 
 	if (!sk)
 		return DROP;
-	if (sk->protocol == IPPROTO_TCP)
+	if (sk->protocol == IPPROTO_TCP) {
+		if (sk->dst_port == bpf_htons(HTTP_PORT))
+			read_answer(skb, sk);
 		return local || sk->state != BPF_TCP_LISTEN;
+	}
 	stamp = stamp_of_packet(skb, sk);
 	if (!stamp || !parse(skb, IPPROTO_UDP, &packet) || !packet.plain)
 		return DROP;

@@ -10,7 +10,13 @@
 enum field { FIELD_HOST, FIELD_LENGTH, FIELD_CODING, FIELD_UPGRADE, KNOWN_FIELDS };
 
 /* In `seen`, after one bit for each field. */
-enum { SEEN_BARE_LF = 1 << KNOWN_FIELDS, SEEN_HTTP_1_0 = SEEN_BARE_LF << 1, SEEN_WEBSOCKET = SEEN_BARE_LF << 2 };
+enum {
+	SEEN_BARE_LF = 1 << KNOWN_FIELDS,
+	SEEN_HTTP_1_0 = SEEN_BARE_LF << 1,
+	SEEN_WEBSOCKET = SEEN_BARE_LF << 2,
+	/* The server has answered that handshake with 101. */
+	SEEN_SWITCH = SEEN_BARE_LF << 3,
+};
 
 static const char field_names[KNOWN_FIELDS][MAX_FIELD_NAME] = {
 	[FIELD_HOST] = "host:",
@@ -21,8 +27,9 @@ static const char field_names[KNOWN_FIELDS][MAX_FIELD_NAME] = {
 /* Volatile, or the compiler puts them in a section that its BTF does not describe. */
 static volatile const char chunked[MAX_WORD] = "chunked", websocket[MAX_WORD] = "websocket";
 
+#define WORD(a, b, c, d) ((a) << 24 | (b) << 16 | (c) << 8 | (d))
 /* The last four bytes of this part. */
-#define SPELLS(r, a, b, c, d) ((r)->value == ((a) << 24 | (b) << 16 | (c) << 8 | (d)))
+#define SPELLS(r, a, b, c, d) ((r)->value == WORD(a, b, c, d))
 
 static __always_inline bool is_blank(__u8 byte)
 {
@@ -250,7 +257,7 @@ static __always_inline __u32 read_http(struct reader *r, __u8 byte, __u32 availa
 		read_line_end(r, after_cr);
 	else if (after_cr || !byte)
 		begin(r, UNREADABLE);
-	else if (r->part == NEXT_REQUEST && r->seen & SEEN_WEBSOCKET && begins_frame(byte))
+	else if (r->part == NEXT_REQUEST && r->seen & SEEN_SWITCH && begins_frame(byte))
 		begin(r, OTHER_PROTOCOL);
 	else if (byte != '\r')
 		read_in_line(r, byte);

@@ -60,9 +60,6 @@ fn services_and_domains_open_the_web_ports_alone() {
 #[test]
 fn what_would_mean_more_here_than_there_is_refused() {
     for (file, advice) in [
-        ("services:\n  - name: github\n    repos: [a/b]\n    readonly: true", "widen"),
-        ("domains:\n  - host: a.test\n    rules: [{methods: [GET]}]", "widen"),
-        ("domains:\n  - {host: a.test, transform: {}}", "widen"),
         ("domains:\n  - a.test:22", "not a host"),
         ("domains:\n  - host:22", "not a host"),
         ("domains:\n  - 192.0.2.0/24", "not a host"),

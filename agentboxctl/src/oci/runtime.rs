@@ -50,8 +50,8 @@ pub async fn main(args: Args) -> Result<()> {
         // A container that was not set up for gVisor goes the usual way, where the daemon refuses it.
         if let Some((_, id)) = is_start.filter(|_| is_gvisor) {
             match gvisor::start(&call, id).await {
-                Ok(Some(start)) => return Err(start.exec()),
-                Ok(None) => {}
+                Ok(true) => return Ok(()),
+                Ok(false) => {}
                 Err(error) => {
                     kill_unstarted(&call, id).await;
                     return Err(error);
@@ -61,6 +61,7 @@ pub async fn main(args: Args) -> Result<()> {
         intercept(&call).await?;
         match call.verb_and_id().filter(|_| is_gvisor) {
             Some(("create", id)) => gvisor::create(&call, id, args.gvisor_network).await,
+            Some((verb @ ("run" | "restore"), _)) => gvisor::run_at_once(&call, verb),
             Some(("delete", id)) => gvisor::delete(&call, id),
             _ => Err(call.exec()),
         }

@@ -34,7 +34,10 @@ pub fn flow(
         // A rule has allowed it since, or it is one of the few places that no rule can open, such
         // as another sandbox's port.
         None if to.ip().is_loopback() => (None, because(Reason::HostPort)),
-        None => (None, because(Reason::BareAddress)),
+        None => match inspected_name(inputs, to).filter(|_| protocol == Protocol::Udp) {
+            Some(name) => (Some(name), because(Reason::UnlistedPort)),
+            None => (None, because(Reason::BareAddress)),
+        },
     };
     let rejection = inputs.policy.reject(name.as_ref(), refusal, enforced);
     Some(Rejection { address: Some(to.ip()), ..rejection })
@@ -65,6 +68,14 @@ pub fn name_of_flow(inputs: &Inputs<'_>, to: SocketAddr, protocol: Protocol) -> 
         !ports.is_ok_and(|ports| ports.find(protocol, to.port()).is_some())
     });
     Some(best?.origin().clone())
+}
+
+/// A name of this address whose requests to the port are inspected. That closes HTTP/3 there.
+fn inspected_name(inputs: &Inputs<'_>, to: SocketAddr) -> Option<DomainName> {
+    let mut names = inputs.names_of(to.ip()).map(|(chain, _)| chain.origin().clone());
+    names.find(|name| {
+        inputs.policy.inspected(name, inputs.now).find(Protocol::Tcp, to.port()).is_some()
+    })
 }
 
 /// `None` if an address rule allows the flow. If a name allows it, the cause is that name's expiry.

@@ -29,6 +29,7 @@ use tokio::{
 use super::context::{Context, HTTP_1, HTTP_2};
 use crate::{
     dial::{Stream, set_options},
+    rewrite,
     tasks::Tasks,
 };
 
@@ -163,6 +164,7 @@ impl Upstream {
         let _slot = self.slot().await?;
         let (mut head, body) = request.into_parts();
         head.version = Version::HTTP_11;
+        rewrite::announce_body(&mut head.headers, &body);
         let mut request = Request::from_parts(head, body);
         loop {
             let (mut sender, is_new) = match self.take_idle().await {

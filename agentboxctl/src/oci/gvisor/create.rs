@@ -1,6 +1,6 @@
-//! The runtime's `create` and `delete` under gVisor.
+//! The runtime's verbs that make and remove a container under gVisor.
 
-use std::{fs, path::Path};
+use std::{fs, panic, path::Path, thread};
 
 use agentbox_api::{
     gvisor::{Network, OFFLINE_LABEL, OWNER_LABEL},
@@ -9,7 +9,7 @@ use agentbox_api::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{cgroup, monitor, mounts, network, note::Note};
+use super::{cgroup, monitor, mounts, network, note::Note, release::Release};
 use crate::oci::{
     docker::Folder,
     label_unknown, read_json,
@@ -32,14 +32,21 @@ pub async fn create(call: &RuncCall, id: &str, network: Option<Network>) -> Resu
     // Root's files are root's already.
     let owner =
         labels.get(OWNER_LABEL).filter(|it| is_sandbox && !it.is_empty() && !it.starts_with("0:"));
+    // Side by side, since the kernel pauses for a change of cgroup.
+    let (release, cgroup) = thread::scope(|scope| {
+        let joined = scope.spawn(|| cgroup::join_unified(spec.cgroup()));
+        (Release::of(call), joined.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+    });
+    let release = release?;
     let note = Note {
         pid_file: call.option("pid-file").context("the engine gave no --pid-file")?.into(),
-        network: network.map_or_else(|| network::default(call), Ok)?,
+        network: network::choose(network, release.date)?,
+        has_directfs: release.has_directfs,
         is_sandbox,
         is_remapped: owner.is_some(),
         stderr: fs::read_link("/proc/self/fd/2").ok().filter(|_| !spec.has_terminal()),
         resolv_conf: spec.source_of("/etc/resolv.conf").map(Into::into),
-        cgroup: cgroup::join_unified(spec.cgroup())?,
+        cgroup: cgroup?,
         bundle,
     };
     note.save(id)?;
@@ -60,10 +67,17 @@ pub async fn create(call: &RuncCall, id: &str, network: Option<Network>) -> Resu
     }
 }
 
+/// For the verbs that create and start in one step. Under runc a sandbox's hooks would still hold.
+pub fn run_at_once(call: &RuncCall, verb: &str) -> Result<()> {
+    let spec = Spec::read(call.option("bundle").unwrap_or(Path::new(".")))?;
+    let is_sandbox = cgroup::is_sandboxes(spec.cgroup());
+    ensure!(!is_sandbox, "`runsc {verb}` leaves no moment to arm the sandbox; start it afresh");
+    Err(call.exec())
+}
+
 pub fn delete(call: &RuncCall, id: &str) -> Result<()> {
     let Ok(Some(note)) = Note::load(id) else { return Err(call.exec()) };
-    let status = call.command().status().with_context(|| call.missing())?;
-    ensure!(status.success(), "runsc delete failed ({status})");
+    call.finish()?;
     // The daemon removes a sandbox's in any case.
     let _ = note.cgroup.map(fs::remove_dir);
     Note::remove(id);
