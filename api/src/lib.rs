@@ -3,8 +3,8 @@
 
 mod bus;
 mod connection;
-mod inspection;
 pub mod gvisor;
+mod inspection;
 pub mod log;
 mod names;
 pub mod paths;

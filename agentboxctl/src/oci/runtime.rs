@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
-use agentbox_api::paths::SANDBOX_DIR;
 use agentbox_api::gvisor::Network;
+use agentbox_api::paths::SANDBOX_DIR;
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, Signal, kill_process};
 

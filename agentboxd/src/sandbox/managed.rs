@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::{
-    firewall::Firewall, guest::Guest, init_socket::InitSocket, inspection::Inspection, masks::Masks, tasks::Tasks,
+    firewall::Firewall, guest::Guest, init_socket::InitSocket, inspection::Inspection,
+    masks::Masks, tasks::Tasks,
 };
 use crate::{
     clock,
