@@ -330,7 +330,8 @@ impl Server {
     }
 
     /// The kernel then kills all that is left in the sandbox.
-    fn exit(&self, status: u8) -> ! {
+    fn exit(&mut self, status: u8) -> ! {
+        self.gvisor.iter_mut().for_each(Gvisor::drain);
         self.broadcast(&Event::Exited { status, was_stopped: self.was_stopped, was_killed: false });
         process::exit(status.into())
     }

@@ -7,7 +7,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MAX_RULES, Mode, Moment, Network, Policy, PublicAccess, Rule, Target};
+use crate::{
+    MAX_RULES, Mode, Moment, Network, Policy, PublicAccess, Rule, Target, http::RequestFilter,
+};
 
 /// Kept small, since the kernel's entries for address rules grow with this times the rule count.
 const MAX_ADDRESS_PORT_RANGES: usize = 64;
@@ -176,13 +178,25 @@ impl Rules {
             self.timed.push(TimedChange { allows: false, rule: rule.clone(), until });
             return Ok(true);
         }
+        let was_listed = self.allowed().any(|(allowed, _)| allowed == rule);
         self.end_timed_allow(rule);
         self.network.allow.retain(|allowed| allowed != rule);
-        let needs_deny = is_open(self) || !was_open;
+        let needs_deny =
+            (is_open(self) || !was_open) && !(was_listed && self.leaves_only_reads(rule));
         if needs_deny {
             add(&mut self.network.deny, rule);
         }
         Ok(needs_deny)
+    }
+
+    /// Whether `revoked` could write, and what is still allowed of it only reads. Then to take it
+    /// back is to return to reading.
+    fn leaves_only_reads(&self, revoked: &Rule) -> bool {
+        let only_reads = |rule: &Rule| rule.requests().map(RequestFilter::only_reads);
+        let mut left = self.allowed().filter(|(allowed, _)| revoked.narrows(allowed));
+        only_reads(revoked) == Some(false)
+            && !self.needs_no_rule()
+            && left.all(|(allowed, _)| only_reads(allowed) == Some(true))
     }
 
     /// Replaces the lasting policy. An allow rule that this removes loses its timed allow too.

@@ -2,7 +2,7 @@
 
 use crate::{
     Document, Node,
-    http::{Access, Query, RequestFilter, parse_method},
+    http::{Access, Query, RequestFilter, parse_known_method},
 };
 
 const KEYS: &[&str] = &["host", "methods", "git", "paths", "exact", "ignore_case", "query", "only"];
@@ -20,7 +20,11 @@ pub(crate) fn parse(text: &str) -> Result<(String, RequestFilter), String> {
         let (host, filter) = read(root);
         (host.text(HOST).unwrap_or_default().to_owned(), filter)
     });
-    read.map_err(|error| error.message)
+    let is_cramped = KEYS
+        .iter()
+        .any(|key| text.split(&format!("{key}:")).skip(1).any(|rest| !rest.starts_with(' ')));
+    let advice = if is_cramped { "; put a space after each key's colon" } else { "" };
+    read.map_err(|error| error.message + advice)
 }
 
 pub(crate) const PLAIN_RULE: &str =
@@ -34,11 +38,14 @@ pub(crate) fn read(node: Node<'_>) -> (Node<'_>, RequestFilter) {
         && (!KEYS.contains(&name) || value.is_number())
         && (value.is_number() || value.is_null() || name.contains(['.', ':']))
     {
-        node.add_problem(format_args!("found a mapping; write {PLAIN_RULE}"));
+        match value.is_mapping() {
+            true => node.add_problem("a rule for requests names its host as \"host: NAME\""),
+            false => node.add_problem(format_args!("found a mapping; write {PLAIN_RULE}")),
+        }
     }
     let keys = node.section(KEYS);
-    let filter = RequestFilter {
-        methods: list(keys.get("methods"), "a method, such as GET", parse_method),
+    let mut filter = RequestFilter {
+        methods: list(keys.get("methods"), "a method, such as GET", parse_known_method),
         git: keys.get("git").choice(&Access::WORDS),
         paths: list(keys.get("paths"), "a path, such as /v1/", RequestFilter::parse_path),
         exact: keys.get("exact").flag().unwrap_or(false),
@@ -46,6 +53,9 @@ pub(crate) fn read(node: Node<'_>) -> (Node<'_>, RequestFilter) {
         query: keys.get("query").text("a query, such as \"a=1&b=2\"").map(Query::parse),
         only: keys.get("only").flag().unwrap_or(false),
     };
+    if filter.git.is_some() {
+        filter.paths.iter_mut().for_each(|it| it.truncate(it.trim_end_matches(".git").len()));
+    }
     // A value that was forgotten must not widen the rule.
     for (name, key, value) in node.entries("") {
         if value.is_null() {

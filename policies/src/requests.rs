@@ -79,14 +79,16 @@ impl Rule {
                 (RequestFilter { methods, ..RequestFilter::default() }, &*request.path)
             }
         };
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "/.-_~%@+=".contains(c);
-        let end =
-            path.char_indices().find(|&(at, c)| at == MAX_SUGGESTED_PATH_BYTES || !is_plain(c));
-        let path = end.map_or(path, |(end, _)| &path[..path[..end].rfind('/').unwrap_or(0)]);
-        let path = RequestFilter::parse_path(if path.is_empty() { "/" } else { path }).ok()?;
+        // A shorter path would open more than was asked for. These stand safely in single quotes.
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "/.-_~%@+=,:;()!$&".contains(c);
+        if path.len() > MAX_SUGGESTED_PATH_BYTES || !path.chars().all(is_plain) {
+            return None;
+        }
+        let path = RequestFilter::parse_path(path).ok()?;
         // Without `exact`, the root would stand for the whole host.
         let filter = RequestFilter { exact: request.path == "/", paths: vec![path], ..filter };
         let rule = Self::parse_plain(&host).ok()?.limited_to(filter).ok()?;
+        let rule = rule.to_string().parse().ok()?;
         allows(std::slice::from_ref(&rule), request).then_some(rule)
     }
 }

@@ -38,6 +38,12 @@ pub(crate) fn parse(text: &str) -> Result<(Target, Option<Service>), String> {
     if text.is_empty() {
         return Err(format!("this is empty; {FORMS}"));
     }
+    if text.starts_with("host: ") && text.contains(',') {
+        return Err("a rule for requests stands in braces: {host: NAME, methods: [GET]}".into());
+    }
+    if [":read-only", ":read-write"].iter().any(|end| text.ends_with(end)) {
+        return Err("this is a preset; give it with --preset, or under \"presets:\"".into());
+    }
     if text.contains(|c: char| c.is_whitespace() || c == ',' || c == ';') {
         return Err("a rule has no spaces, commas or semicolons; list each host or port as a rule of its own".into());
     }

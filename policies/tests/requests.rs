@@ -208,6 +208,36 @@ proptest! {
         if let Some(rule) = Rule::for_request(&"a.test".parse().unwrap(), 443, &parse(&line).1) {
             let policy = Policy::from(&Network { allow: vec![rule], ..Network::default() });
             prop_assert_eq!(verdict(&policy, &line), Ok(()));
+            let elsewhere = format!("{method} a.test/ADMIN");
+            prop_assert!(verdict(&policy, &elsewhere).is_err());
         }
     }
+}
+
+#[test]
+fn a_mistyped_rule_is_refused_with_its_fix() {
+    for (text, advice) in [
+        ("{host: a.test, methods: [PSOT]}", "not a method"),
+        ("{host: a.test, paths: [\"/users/{id}\"]}", "placeholder"),
+        ("{host: a.test, paths: [/users/:id]}", "placeholder"),
+        ("{host: a.test, paths: [/users /admin]}", "comma"),
+        ("{host:a.test,methods:[GET]}", "a space after"),
+        ("host: a.test, methods: [GET]", "braces"),
+        ("npm:read-only", "--preset"),
+    ] {
+        let error = text.parse::<Rule>().unwrap_err().to_string();
+        assert!(error.contains(advice), "{text}: {error}");
+    }
+}
+
+#[test]
+fn revoking_a_rule_that_writes_leaves_those_that_read() {
+    let rule = |access| {
+        format!("{{host: a.test, git: {access}, paths: [/a/b.git]}}").parse::<Rule>().unwrap()
+    };
+    let reading = Network { allow: vec![rule("read-only")], ..Network::default() };
+    let mut rules = Rules::from(reading.clone());
+    rules.allow(&rule("read-write"), Moment::NEVER).unwrap();
+    assert_eq!(rules.revoke(&rule("read-write"), Moment::NEVER), Ok(false));
+    assert_eq!(rules.network, reading);
 }

@@ -1,11 +1,13 @@
 //! Refuses a workspace or a mount through which a sandbox would get out.
 
 use std::{
+    fs::Metadata,
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
 use agentbox_api::paths;
+use rustix::process::getuid;
 
 use crate::{
     caller::Caller,
@@ -18,6 +20,7 @@ const ENGINE: &str = "a container engine's socket, and so control of this machin
 const DAEMON: &str = "the daemon's socket or records";
 const OWN: &str = "agentbox's own files";
 const KERNEL: &str = "the kernel's controls";
+const RUN: &str = "/run";
 
 /// Refused even while absent, since an engine may start later.
 const ENGINES: [&str; 7] = [
@@ -56,6 +59,25 @@ pub fn check_exposure(workload: &Workload, caller: &Caller) -> Result<()> {
         refuse("the mount of", &mount.source, secret.iter().chain(fixed))?;
     }
     Ok(())
+}
+
+/// Under gVisor a server sees root as its caller, so the system bus, for one, would obey the sandbox.
+pub(crate) fn check_sockets_for_gvisor(workload: &Workload) -> Result<()> {
+    let is_of_system = |source: &Path| {
+        let is_users = ["/run/user", "/run/media"].iter().any(|it| source.starts_with(it));
+        let is_others_socket =
+            |it: Metadata| it.file_type().is_socket() && it.uid() != getuid().as_raw();
+        Path::new(RUN).starts_with(source)
+            || source.starts_with(RUN) && !is_users && !source.is_file()
+            || source.metadata().is_ok_and(is_others_socket)
+    };
+    let mut sources = workload.mounts.iter().map(|mount| &mount.source);
+    sources.find(|it| is_of_system(&it.canonicalize().unwrap_or(it.into()))).map_or(Ok(()), |source| {
+        Err(Error::Invalid(format!(
+            "the mount of {source:?} may hold a service's socket, to which gVisor would connect as \
+             root; leave it out, or accept that with --force"
+        )))
+    })
 }
 
 /// Fails if a mount would let the sandbox write to one of the host's git directories.

@@ -113,6 +113,10 @@ fn root_changes_the_image_and_what_it_shares_stays_the_users(lab: &Lab) {
     ROOT.sh(format!("touch {gofer}/workspace/more; echo >{gofer}/run/agentbox/more"))
         .complains("Read-only");
     ALICE.sh("stat -c %U more").prints("alice");
+    let capabilities = "grep CapEff /proc/self/status";
+    ALICE
+        .sh(format!("agentboxctl exec --user root {} {capabilities}", sandbox.launch.id()))
+        .prints(sandbox.sh(capabilities).ok());
     ALICE
         .sh("agentboxctl run --image lab --user root -- true")
         .exits(125)
@@ -146,6 +150,27 @@ fn added_commands_have_terminals_ports_and_limits(lab: &Lab) {
     ALICE.sh(format!("{exec} echo alive")).prints("alive");
     ALICE.sh(format!("agentboxctl stop {name}; agentboxctl wait {name}")).exits(128 + 15);
     lab.expect_no_leftovers();
+}
+
+#[apply(on_gvisor)]
+fn request_rules_and_pinned_names_hold_with_a_read_only_root(lab: &Lab) {
+    let file = agentfile(
+        "container: {readonly_root: true}
+network: {allow: [pinned.test, {host: allowed.test, methods: [GET]}]}",
+    );
+    let mut sandbox = lab.sandbox(format!("{file} --add-host pinned.test:{C}"));
+    sandbox.fetch("pinned.test", 80).prints(C);
+    sandbox.sh("curl -sS https://allowed.test/read").prints(A);
+    sandbox.sh("curl -sS -d x https://allowed.test/write").shows(BLOCKED);
+    sandbox.sh("curl -sSI https://allowed.test/write").exits(0).shows(" 403");
+    assert!(lab.web.received(b"/read") && !lab.web.received(b"/write"));
+}
+
+#[apply(on_gvisor)]
+fn a_systems_socket_is_not_shared_since_its_server_would_see_root(lab: &Lab) {
+    ROOT.sh("mkdir /run/dbus /tmp/plain").ok();
+    lab.launch("--ro /tmp/plain").run(&["true"]).ok();
+    lab.launch("--ro /run/dbus").run(&["true"]).exits(125).complains("connect as root");
 }
 
 #[apply(on_gvisor)]
@@ -198,6 +223,7 @@ fn an_agentfile_a_build_and_the_service_choose_it_too(lab: &Lab) {
     assert!([BANNER, BLOCKED].iter().all(|it| output.contains(it)), "{output}");
 
     write("~/.config/agentbox/defaults.yaml", "container: {runtime: runsc}");
+    ALICE.sh("agentboxctl run -- touch ran").exits(125).complains("image");
     write("Agentfile", "container: {runtime: runc}\nagent: {image: lab}");
     ALICE.sh("agentboxctl run -- true").exits(125).complains("without gVisor");
 }

@@ -4,6 +4,7 @@ use std::{
     fmt::Display,
     io::{self, Write},
     path::PathBuf,
+    slice,
     time::Duration,
 };
 
@@ -106,7 +107,7 @@ pub async fn revoke(change: Change) -> Result<()> {
     let Some(mut file) = editor.file else { return Ok(()) };
     for word in &words {
         let (name, rules, had_preset) = match word {
-            Word::Rule(rule) => (rule.to_string(), std::slice::from_ref(rule), false),
+            Word::Rule(rule) => (rule.to_string(), slice::from_ref(rule), false),
             Word::Preset(name, rules) => (name.clone(), &rules[..], file.remove_preset(name)?),
         };
         let mut is_settled = had_preset;
@@ -185,6 +186,13 @@ impl Editor {
         let was_denied = self.subject.denies(rule);
         self.subject.allow(rule, self.seconds).await?;
         self.report(rule, "is allowed");
+        if let Some(narrow) =
+            self.subject.policy().await?.allow.iter().find(|it| rule.overrides(it))
+        {
+            say(format_args!(
+                "warning: that allows every request, so {narrow} no longer limits any"
+            ));
+        }
         if was_denied {
             let is_saved = self.file.as_ref().is_some_and(|file| file.denies(rule));
             let rest =
@@ -237,7 +245,15 @@ impl Editor {
             // What is left is open by other rules, or for a time.
             let after = self.subject.policy().await?;
             let is_timed = |rule| self.subject.allows_for_now(rule) && !before.allow.contains(rule);
-            open.retain(|rule| opens(&after, rule) || is_timed(rule));
+            let leaves_reads = |rule: &Rule| {
+                let listed = Network {
+                    allow: [&after.allow[..], slice::from_ref(rule)].concat(),
+                    ..after.clone()
+                };
+                rule.requests().is_some()
+                    && Rules::from(listed).revoke(rule, Moment::NEVER) == Ok(false)
+            };
+            open.retain(|rule| opens(&after, rule) && !leaves_reads(rule) || is_timed(rule));
         }
         let mut denied = Vec::new();
         for rule in open {

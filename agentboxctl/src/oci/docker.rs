@@ -57,9 +57,12 @@ impl Folder {
         Ok(read_json::<Record>(&self.0.join(RECORD))?.config.labels.unwrap_or_default())
     }
 
-    /// Whether a file is the engine's own, and not one that a user shares.
+    /// Whether a file is the engine's own, and not one that a user shares. A data root such as
+    /// `/data` may hold both.
     pub fn is_engines(&self, path: &Path) -> bool {
-        self.0.ancestors().nth(2).is_some_and(|data_root| path.starts_with(data_root))
+        let volumes = self.0.ancestors().nth(2).map(|data_root| data_root.join("volumes"));
+        let is_volume = path.ends_with("_data") && path.ancestors().nth(2) == volumes.as_deref();
+        path.starts_with(&self.0) || is_volume
     }
 
     /// Whether the user asked for the capability, as opposed to getting it by default.

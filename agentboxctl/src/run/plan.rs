@@ -23,7 +23,9 @@ use crate::{
     consent::Missing,
     credentials::{self, CredentialConfig, VisibleFiles},
     folders::{self, CALLER},
-    kept_home, policy_flags, presets, stdio, trust,
+    kept_home,
+    options::Runtime,
+    policy_flags, presets, stdio, trust,
 };
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(10);
@@ -267,7 +269,9 @@ impl Plan {
 /// Chooses the back end, and refuses the flags of the other.
 fn is_native(args: &Args, settings: &Settings, has_agentfile: bool) -> Result<bool> {
     let wants_container = args.container.image.is_some() || args.container.runtime.is_some();
-    let is_default = !wants_container && settings.use_native.unwrap_or(!has_agentfile);
+    let wants_gvisor = settings.container.runtime == Some(Runtime::Runsc);
+    let is_default =
+        !wants_container && settings.use_native.unwrap_or(!has_agentfile && !wants_gvisor);
     if args.native || is_default {
         args.container.check_native()?;
         return Ok(true);

@@ -78,7 +78,7 @@ impl AllowedLog {
     }
 
     pub fn count_lookup(&mut self, name: DomainName, process: &agentbox_ebpf::Process) {
-        let (name, command) = (Some(name), command(&process.name).filter(|_| !self.omits_programs));
+        let (name, command) = (Some(name), command(&process.name));
         self.count(Access {
             kind: Kind::Dns,
             name,
@@ -92,6 +92,7 @@ impl AllowedLog {
     /// Counts something that the hooks do not see.
     pub fn count(&mut self, mut access: Access) {
         self.has_new_rows = true;
+        access.command.take_if(|_| self.omits_programs);
         // As in the hooks, the second half of the room is not spent on programs' names.
         if self.own_rows.len() >= MAX_OWN_ROWS / 2 && !self.own_rows.contains_key(&access) {
             access.command = None;

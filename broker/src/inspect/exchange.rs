@@ -95,6 +95,7 @@ impl Exchanges {
         let quoted = String::from_iter(quoted.chars().take(MAX_QUOTED_CHARS));
         let accepted = request.headers().get(ACCEPT).and_then(|it| it.to_str().ok());
         let wants_json = accepted.is_some_and(|it| it.contains("json"));
+        let is_head = request.method() == hyper::Method::HEAD;
         let refusal = match self.admit(&mut request, &quoted).await {
             Ok(admitted) => match self.forward(request, admitted).await {
                 Ok(response) => return response,
@@ -120,7 +121,9 @@ impl Exchanges {
                 ),
             ),
         };
-        own_answer(status, text.trim_end(), wants_json)
+        let answer = own_answer(status, text.trim_end(), wants_json);
+        // Over HTTP/2, hyper would send the body.
+        if is_head { answer.map(|_| Body::default()) } else { answer }
     }
 
     /// Runs the WebSocket that the connection has become, if it has.

@@ -243,7 +243,11 @@ impl Upstream {
         let connector = connector.with_alpn(protocols.iter().map(|it| it.to_vec()).collect());
         let handshake = connector.connect(ServerName::try_from(name.to_string())?, stream);
         let stream = timeout(CONNECT_TIMEOUT, handshake).await.ok().context("TLS took too long")?;
-        let stream = stream.context("TLS failed")?;
+        let stream = stream.with_context(|| {
+            format!(
+                "TLS to {name} failed (a private CA must be in the host's store or SSL_CERT_FILE)"
+            )
+        })?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP_2);
         Ok((Box::new(stream), is_http2))
     }

@@ -4,12 +4,12 @@
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, TcpListener, TcpStream},
-    os::fd::{AsRawFd, OwnedFd, RawFd},
-    time::Duration,
+    os::fd::{AsFd, AsRawFd, OwnedFd, RawFd},
+    time::{Duration, Instant},
 };
 
 use rustix::{
-    event::{PollFd, PollFlags},
+    event::{PollFd, PollFlags, poll},
     io::Errno,
     net::{
         AddressFamily, SocketFlags, SocketType, connect, socket_with,
@@ -23,6 +23,9 @@ use super::pump::Pump;
 const MAX_CONNECTIONS: usize = 256;
 /// On loopback, only a full backlog takes this long.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// At the end, the connections are served until they have been quiet for a while, or for this long.
+const MAX_DRAIN: Duration = Duration::from_secs(2);
+const QUIET: Duration = Duration::from_millis(200);
 const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 #[derive(Default)]
@@ -69,6 +72,20 @@ impl Loopback {
         let accepted = waiting.filter_map(|(it, outside)| Some((it.accept().ok()?.0, *outside)));
         for (inside, outside) in Vec::from_iter(accepted) {
             self.connect(inside, outside);
+        }
+    }
+
+    /// Passes on what the command wrote just before it ended, which would vanish with this stack.
+    pub fn drain(&mut self) {
+        let deadline = Instant::now() + MAX_DRAIN;
+        while Instant::now() < deadline {
+            let patience = if self.connections.is_empty() { Duration::ZERO } else { QUIET };
+            let mut polled = Vec::from_iter(self.awaited());
+            if !matches!(poll(&mut polled, patience.try_into().ok().as_ref()), Ok(1..)) {
+                return;
+            }
+            let ready = polled.iter().filter(|it| !it.revents().is_empty());
+            self.serve(&Vec::from_iter(ready.map(|it| it.as_fd().as_raw_fd())));
         }
     }
 

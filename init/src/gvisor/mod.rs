@@ -42,6 +42,10 @@ impl Gvisor {
             .chain(self.terminals.awaited())
     }
 
+    pub fn drain(&mut self) {
+        self.loopback.drain();
+    }
+
     /// How long to wait for those at most.
     pub fn timeout(&self) -> Option<&'static Timespec> {
         self.link.timeout()

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::secret::Secret;
 use crate::{
     Node, Rule, Target,
-    http::{Query, RequestFilter, parse_method},
+    http::{Query, RequestFilter, parse_known_method},
     mapping,
     wording::quote,
 };
@@ -57,8 +57,8 @@ fn request_rules(host: &Rule, node: Node<'_>) -> Vec<Rule> {
     if rule.get("schemes").is_empty_list() {
         rule.get("schemes").add_problem("this is empty; write http or https, or remove the key");
     }
-    let methods =
-        ["method", "methods"].map(|key| mapping::list(rule.get(key), "a method", parse_method));
+    let methods = ["method", "methods"]
+        .map(|key| mapping::list(rule.get(key), "a method", parse_known_method));
     let (paths, exact) = path(rule.get("path"));
     let query = query(rule.get("query"));
     let filter =

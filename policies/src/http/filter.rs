@@ -85,6 +85,10 @@ impl RequestFilter {
             _ if text.contains(['?', '#']) => {
                 "has a query or a fragment; a query goes in \"query:\""
             }
+            _ if text.contains(char::is_whitespace) => "has a space, where a comma may be missing",
+            _ if text.contains(['{', '}']) || text.contains("/:") => {
+                "has a placeholder, but a path includes all that is below it"
+            }
             Ok(path) if path.len() > MAX_PATH_BYTES => "is too long",
             Ok(path) if path.trim_end_matches('*').contains('*') || path.ends_with("**") => {
                 "can have one star, at its end; without it, a path includes all that is below it"
@@ -133,6 +137,13 @@ impl RequestFilter {
             || overrides_method(&request.query))
             && paths.iter().any(is_listed)
             && self.query.as_ref().is_none_or(has_parameters)
+    }
+
+    /// Whether it matches nothing that writes.
+    pub(crate) fn only_reads(&self) -> bool {
+        let reading = Self::reading().methods;
+        self.git == Some(Access::ReadOnly)
+            || !self.methods.is_empty() && self.methods.iter().all(|it| reading.contains(it))
     }
 
     /// False only if no request matches both.

@@ -11,4 +11,5 @@ pub use filter::RequestFilter;
 pub use git::Access;
 pub use limits::{Limits, Repository};
 pub use path::normalise_path;
+pub(crate) use request::parse_known_method;
 pub use request::{Request, parse_method};

@@ -40,3 +40,19 @@ pub fn parse_method(text: &str) -> Result<String, String> {
     }
     Err(format!("{} is not a method; write one such as GET or POST", crate::wording::quote(text)))
 }
+
+/// For a rule, in which a misspelt method would deny nothing.
+pub(crate) fn parse_known_method(text: &str) -> Result<String, String> {
+    /// IANA's registry, and those of caches and of Vault.
+    const KNOWN: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS QUERY CONNECT TRACE ACL \
+        BASELINE-CONTROL BIND CHECKIN CHECKOUT COPY LABEL LINK LOCK MERGE MKACTIVITY MKCALENDAR MKCOL \
+        MKREDIRECTREF MKWORKSPACE MOVE ORDERPATCH PROPFIND PROPPATCH REBIND REPORT SEARCH UNBIND \
+        UNCHECKOUT UNLINK UNLOCK UPDATE UPDATEREDIRECTREF VERSION-CONTROL PURGE BAN LIST SCAN";
+    let method = parse_method(text)?;
+    if KNOWN.split(' ').any(|known| known == method) {
+        return Ok(method);
+    }
+    Err(format!(
+        "{method} is not a method of HTTP; write one such as GET, HEAD, POST, PUT or DELETE"
+    ))
+}

@@ -3,7 +3,7 @@
 
 use std::{fs::File, os::fd::OwnedFd, time::Duration};
 
-use agentbox_api::{Backend, SandboxStatus, paths::SANDBOX_INIT};
+use agentbox_api::{Backend, SandboxStatus, gvisor::OWNER_LABEL, paths::SANDBOX_INIT};
 use agentbox_engine::Limit;
 use agentbox_init::{AS_ROOT, AS_ROOT_FLAG, Size};
 use anyhow::Context;
@@ -50,10 +50,16 @@ impl RootProcess {
         // This fails unless the first process is a resident init, and so can be trusted with privilege.
         Control::connect(daemon, sandbox).await?;
         let name = container_name(&sandbox.id);
-        let launcher =
-            if sandbox.gvisor.is_some() { &[SANDBOX_INIT, AS_ROOT_FLAG][..] } else { &[AS_ROOT] };
-        let started = Self::start_in(engine, &name, launcher, command, streams).await;
-        started.context("cannot start a command as root").map_err(Error::engine)
+        let start = async {
+            let launcher = match sandbox.gvisor {
+                None => &[AS_ROOT][..],
+                // A workload that is root could replace the launcher, and has those rights anyway.
+                Some(_) if is_root(&engine, &name).await? => &[],
+                Some(_) => &[SANDBOX_INIT, AS_ROOT_FLAG],
+            };
+            Self::start_in(engine, &name, launcher, command, streams).await
+        };
+        start.await.context("cannot start a command as root").map_err(Error::engine)
     }
 
     async fn start_in(
@@ -82,7 +88,7 @@ impl RootProcess {
             env: Some(variables.iter().map(|(name, value)| format!("{name}={value}")).collect()),
             working_dir: Some(utf8(command.folder.unwrap_or("/".into()).as_os_str())?),
             user: Some("0:0".into()),
-            privileged: Some(true),
+            privileged: Some(!launcher.is_empty()),
             tty: Some(tty),
             detach_keys: Some(DETACH_KEYS.into()),
             attach_stdin: Some(true),
@@ -124,4 +130,10 @@ impl RootProcess {
             }
         }
     }
+}
+
+async fn is_root(engine: &Engine, name: &str) -> anyhow::Result<bool> {
+    let found = engine.client.call(Limit::Change, |it| it.inspect_container(name, None)).await?;
+    let labels = found.config.and_then(|config| config.labels).unwrap_or_default();
+    Ok(labels.get(OWNER_LABEL).is_some_and(|owner| !owner.is_empty()))
 }

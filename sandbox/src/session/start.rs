@@ -9,7 +9,7 @@ use crate::{
     daemon::Daemon,
     error::{Error, Result},
     event::{self, Events},
-    exposure::check_exposure,
+    exposure::{check_exposure, check_sockets_for_gvisor},
     lease::{Lease, Public},
     native::Launcher,
     redaction::Guard,
@@ -33,6 +33,9 @@ pub async fn start<F: Future<Output = Result<()>> + Send>(
             start_on(Launcher::spawn(native)?, daemon, spec, streams, prepare).await
         }
         Confinement::Container(container) => {
+            if container.engine.is_gvisor && !spec.force {
+                check_sockets_for_gvisor(&spec.workload)?;
+            }
             start_on(container, daemon, spec, streams, prepare).await
         }
     }

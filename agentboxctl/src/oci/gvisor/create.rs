@@ -46,6 +46,10 @@ pub async fn create(call: &RuncCall, id: &str, network: Option<Network>) -> Resu
         is_remapped: owner.is_some(),
         stderr: fs::read_link("/proc/self/fd/2").ok().filter(|_| !spec.has_terminal()),
         resolv_conf: spec.source_of("/etc/resolv.conf").map(Into::into),
+        hosts: spec
+            .source_of("/etc/hosts")
+            .filter(|it| it.iter().any(|it| it == id))
+            .map(Into::into),
         cgroup: cgroup?,
         bundle,
     };

@@ -29,6 +29,8 @@ pub struct Note {
     pub stderr: Option<PathBuf>,
     /// The engine's file, of which the workload may get a changed copy.
     pub resolv_conf: Option<PathBuf>,
+    /// The engine's file, if it is new. Any other may have been written in an earlier start.
+    pub hosts: Option<PathBuf>,
     /// The cgroup that we made for it.
     pub cgroup: Option<PathBuf>,
 }

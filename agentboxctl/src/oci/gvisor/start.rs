@@ -35,15 +35,13 @@ pub async fn start(call: &RuncCall, id: &str) -> Result<bool> {
         translator::configure(sentry, pid)?;
         fs::write(note.resolv_conf_copy(), translator::resolv_conf(&resolv_conf))?;
     }
-    // Any other file may have outlasted an earlier start, in which the workload wrote it.
-    let hosts = spec.source_of("/etc/hosts").filter(|path| path.iter().any(|it| it == id));
     let setup = Setup {
         network: note.network,
         sentry,
         stderr: note.stderr.as_deref().map_or(Some(2), |link| descriptor(sentry, link)),
         is_remapped: note.is_remapped,
         resolv_conf,
-        hosts: hosts.map(text).unwrap_or_default(),
+        hosts: note.hosts.as_deref().map(text).unwrap_or_default(),
     };
     let (name, policy) =
         Folder::find(id, &spec)?.labelled()?.map(|it| (it.name, it.policy)).unzip();

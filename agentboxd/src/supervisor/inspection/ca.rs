@@ -81,8 +81,8 @@ pub fn check_change(sandbox: &Sandbox, new: &CompiledPolicy) -> Result<(), Error
         None => Ok(()),
         Some(host) => Err(Error::Invalid(format!(
             "the requests to {host} would have to be inspected, but {} started without a request \
-             rule, so its programs trust no CA of agentbox's: put the rule in its policy, and start \
-             it again",
+             rule, so its programs trust no CA of agentbox's: stop it, add the rule to its policy \
+             (as `allow --save` then does), and start it again",
             sandbox.name
         ))),
     }
