@@ -21,7 +21,7 @@ use tokio::net::unix::pipe;
 
 use crate::pump::{self, Pumps};
 
-const END_OF_INPUT: &[u8] = b"\x04";
+pub(crate) const END_OF_INPUT: &[u8] = b"\x04";
 /// Major and minor of `/dev/ptmx`, and so of every terminal's master.
 pub const PTY_MASTER: (u32, u32) = (5, 2);
 

@@ -92,6 +92,14 @@ fn a_background_container_takes_further_commands_under_its_policy(lab: &Lab) {
     lab.expect_no_leftovers();
 }
 
+#[apply(everywhere)]
+fn a_terminal_whose_input_has_ended_still_gives_its_output(lab: &Lab) {
+    let run = lab.launch("--tty").prefix();
+    ALICE.sh(format!("{run} echo hello </dev/null")).exits(0).shows("hello");
+    ALICE.sh(format!("echo line | {run} sh -c 'cat >got; echo done'")).exits(0).shows("done");
+    ALICE.sh("cat got").prints("line");
+}
+
 /// Docker is tried in the VM: version 20.10 needs every capability for this, which a lab's host may lack.
 #[apply(on_podman)]
 fn root_can_change_the_image_and_is_behind_the_same_firewall(lab: &Lab) {

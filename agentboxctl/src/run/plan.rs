@@ -25,7 +25,9 @@ use crate::{
     folders::{self, CALLER},
     kept_home,
     options::Runtime,
-    policy_flags, presets, stdio, trust,
+    policy_flags, presets, stdio,
+    terminal::say,
+    trust,
 };
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(10);
@@ -274,6 +276,9 @@ fn is_native(args: &Args, settings: &Settings, has_agentfile: bool) -> Result<bo
         !wants_container && settings.use_native.unwrap_or(!has_agentfile && !wants_gvisor);
     if args.native || is_default {
         args.container.check_native()?;
+        if wants_gvisor && !args.native {
+            say("warning: `native: true` wins over `runtime: runsc`, so this runs without gVisor");
+        }
         return Ok(true);
     }
     ensure!(

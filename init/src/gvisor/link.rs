@@ -68,7 +68,8 @@ fn connect(token: &Token, timeout: Duration) -> Result<OwnedFd, String> {
     // On the host's kernel the daemon gives a listener.
     let link = gate::pass_with(token, timeout)?.filter(|it| socket_acceptconn(it) != Ok(true));
     link.filter(|it| ioctl_fionbio(it, true).is_ok()).ok_or_else(|| {
-        "the engine's runtime agentbox-runsc did not start it under gVisor; run `agentboxctl doctor`"
+        "the engine's runtime agentbox-runsc did not start it under gVisor; in Docker's daemon.json \
+         its runtimeArgs must be oci-runtime, --runsc, runsc and --"
             .into()
     })
 }

@@ -22,6 +22,7 @@ use tokio::{
 use crate::{
     engine::Engine,
     pump::{self, Pumps},
+    streams::END_OF_INPUT,
 };
 
 const MAX_REFUSAL_BYTES: u64 = 4096;
@@ -81,9 +82,17 @@ impl Attachment {
         let mut connection = connection.await.context("cannot attach to the container")?;
 
         let (input, [stdin, stdout, stderr]) = (Pumps::default(), streams);
-        input.input(stdin.try_clone()?, connection.get_ref().try_clone()?.into(), |socket| {
-            let _ = UnixStream::from(socket).shutdown(Shutdown::Write);
-        })?;
+        input.input(
+            stdin.try_clone()?,
+            connection.get_ref().try_clone()?.into(),
+            move |socket| {
+                let _ = match tty {
+                    // Docker would take the end of a terminal's input for a detach, and drop the output.
+                    true => pump::write_all(socket, END_OF_INPUT),
+                    false => UnixStream::from(socket).shutdown(Shutdown::Write),
+                };
+            },
+        )?;
         let (outputs, (output, busy)) =
             ([stdout.try_clone()?, stderr.try_clone()?], watch::channel(()));
         let reader_gone = Arc::new(Notify::new());

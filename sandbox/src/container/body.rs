@@ -42,7 +42,8 @@ pub(super) async fn build(
     engine.check_limits(workload.resources)?;
     ensure!(
         engine.is_gvisor || !options.as_root,
-        "the workload may be root only under gVisor; add --runtime runsc, or install packages with \
+        "the workload may be root only under gVisor; add --runtime runsc, or take out --user root or \
+         container.user, and install packages with \
          `agentboxctl exec --user root`"
     );
     let account = Account::new(options, workload);

@@ -1,5 +1,7 @@
 //! An engine whose containers run under gVisor.
 
+use std::env;
+
 use agentbox_api::gvisor::{OFFLINE_LABEL, OWNER_LABEL, RUNTIME};
 use bollard::models::{ContainerCreateBody, ResourcesUlimits};
 
@@ -23,10 +25,12 @@ impl Engine {
             ));
         }
         if !self.info.runtimes.as_ref().is_some_and(|known| known.contains_key(RUNTIME)) {
+            let own = env::current_exe().ok().filter(|path| path.ends_with("agentboxctl"));
+            let program = own.unwrap_or("/usr/bin/agentboxctl".into());
             return Err(Error::Engine(format!(
-                "Docker has no runtime {RUNTIME} for gVisor; install runsc and slirp4netns, add \
+                "Docker has no runtime {RUNTIME} for gVisor; install runsc, slirp4netns and iproute2, add \
                  this to \"runtimes\" in /etc/docker/daemon.json, and reload Docker: \"{RUNTIME}\": \
-                 {{\"path\": \"/usr/bin/agentboxctl\", \"runtimeArgs\": [\"oci-runtime\", \
+                 {{\"path\": {program:?}, \"runtimeArgs\": [\"oci-runtime\", \
                  \"--runsc\", \"runsc\", \"--\"]}}"
             )));
         }

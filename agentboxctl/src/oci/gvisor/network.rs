@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use agentbox_api::gvisor::Network;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::thread::UnshareFlags;
 
 use crate::sys;
@@ -29,6 +29,12 @@ pub fn choose(wanted: Option<Network>, date: Option<u32>) -> Result<Network> {
             .context("cannot make a network namespace")
     };
     let network = match wanted {
+        Some(Network::Netstack) if !is_newer_than(LAST_RELEASE_THAT_REFUSES) && is_shown()? => {
+            bail!(
+                "this runsc refuses its own network stack on this kernel; install one of August 2024 or \
+             later, or take --gvisor-network out of Docker's daemon.json"
+            )
+        }
         Some(network) => network,
         None if is_newer_than(LAST_RELEASE_THAT_REFUSES) || !is_shown()? => Network::Netstack,
         None => Network::Hostinet,
