@@ -79,6 +79,7 @@ fn to_json(sandbox: &SandboxStatus) -> Value {
         "started": sandbox.started,
         "allow": sandbox.allow,
         "deny": sandbox.deny,
+        "inbound": sandbox.inbound.as_deref().unwrap_or_default(),
         "learned": sandbox.learned,
         "lookups": sandbox.lookups,
         "denials": sandbox.denials,
@@ -172,6 +173,7 @@ fn write_text(
     for (label, rules) in [("allow", &sandbox.allow), ("deny", &sandbox.deny)] {
         rules.iter().try_for_each(|rule| writeln!(out, "  {label:8} {rule}"))?;
     }
+    sandbox.inbound.iter().flatten().try_for_each(|rule| writeln!(out, "  inbound  {rule}"))?;
     for learned in &sandbox.learned {
         let (address, name, left) = (&learned.address, &learned.name, learned.expires_in);
         writeln!(out, "  learned  {address} for {name}, {left} s left")?;

@@ -178,13 +178,19 @@ fn on_event(sandbox: &Sandbox, NameEvent { event, name }: &NameEvent) {
             let rejection = explain::server_name(&sandbox.firewall.lock().inputs(), to, name);
             Some(flow_denial(Kind::Name, rejection, to, Protocol::Tcp))
         }
+        (ebpf::EVENT_INBOUND, _) => {
+            let verdict =
+                sandbox.firewall.lock().policy().admit_caller(to.ip(), to.port(), clock::now());
+            verdict.err().map(|rejection| flow_denial(Kind::Inbound, rejection, to, Protocol::Tcp))
+        }
         (ebpf::EVENT_SOCKET, _) => Some(Denial::new(Kind::Connect, Reason::SocketType)),
         (_, protocol) => Some(Denial { protocol, ..unusual_packet(to.ip()) }),
     };
     if let Some(denial) = denial {
         let time = clock::date(clock::age(event.time));
         let source_port = Some(event.from.port).filter(|&port| port != 0);
-        sandbox.deny(&Denial { time, process: Some(event.process), source_port, ..denial });
+        let process = Some(event.process).filter(|_| denial.kind != Kind::Inbound);
+        sandbox.deny(&Denial { time, process, source_port, ..denial });
     }
 
     // The hooks hold the caller until its socket is aborted, which waits for its line.

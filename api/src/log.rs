@@ -101,6 +101,8 @@ pub enum Kind {
     Name,
     /// An HTTP request that the broker judged.
     Request,
+    /// A connection from outside. The address is the caller's, and the port the sandbox's.
+    Inbound,
     /// `count` denials that were enforced but of which nothing more is known.
     Lost,
     /// A change of policy.
@@ -152,9 +154,18 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Its destination in words, or for an inbound connection its port and caller.
+    pub fn subject(&self) -> Option<String> {
+        match self.kind {
+            Kind::Inbound => Some(format!("port {} from {}", self.port?, self.address?)),
+            _ => self.destination().map(|to| to.to_string()),
+        }
+    }
+
     /// Where the entry was going, by name if that is known.
     pub fn destination(&self) -> Option<Destination> {
         let host = match (&self.name, self.address) {
+            _ if self.kind == Kind::Inbound => return None,
             _ if self.reason == Some(Reason::HostPort) => Host::Loopback,
             (Some(name), _) => Host::Name(name.clone()),
             (None, address) => Host::Address(address?),

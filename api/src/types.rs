@@ -147,6 +147,8 @@ pub struct SandboxStatus {
     pub allow: Vec<String>,
     /// The deny rules in force.
     pub deny: Vec<String>,
+    /// The inbound rules, such as `3000 from anywhere`.
+    pub inbound: Option<Vec<String>>,
     /// The addresses that DNS answers have opened.
     pub learned: Vec<LearnedAddress>,
     /// Lookups answered.

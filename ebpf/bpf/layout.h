@@ -12,7 +12,15 @@
 #define MAX_CA_KEY 248
 
 enum { SANDBOX_AUDIT = 1, SANDBOX_HOST_NETWORK = 2, SANDBOX_INSPECTS = 4 };
-enum { GRANT_LISTED, GRANT_LEARNED, GRANT_HOST, GRANT_UNCHECKED, GRANT_INSPECTED, GRANT_INSPECTED_PORTS };
+enum {
+	GRANT_LISTED,
+	GRANT_LEARNED,
+	GRANT_HOST,
+	GRANT_UNCHECKED,
+	GRANT_INSPECTED,
+	GRANT_INSPECTED_PORTS,
+	GRANT_INBOUND,
+};
 enum {
 	STAMP_RESOLVER = 1 << 0,
 	/* The hooks alone use the rest. A denied connect that waits, and whose first SYN has been dropped: */
@@ -31,7 +39,7 @@ enum {
 	/* Its connection leads to the broker, and not to `asked`. */
 	STAMP_DIVERTED = 1 << 9,
 };
-enum { EVENT_CONNECT, EVENT_PACKET, EVENT_SOCKET, EVENT_SHAPE, EVENT_PARKED, EVENT_NAME };
+enum { EVENT_CONNECT, EVENT_PACKET, EVENT_SOCKET, EVENT_SHAPE, EVENT_PARKED, EVENT_NAME, EVENT_INBOUND };
 
 struct address {
 	__be32 word[4];
@@ -124,7 +132,7 @@ struct budget {
 	__u32 second;
 	__u32 spent;
 	struct endpoint latest;
-	__u32 padding;
+	__u32 inbound;
 };
 
 struct flow_key {

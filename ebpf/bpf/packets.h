@@ -10,6 +10,7 @@
 #include <linux/tcp.h>
 
 #include "datagrams.h"
+#include "inbound.h"
 #include "inspect.h"
 
 #define DROP 0
@@ -199,7 +200,7 @@ static __always_inline int send_tcp(struct __sk_buff *skb, struct bpf_sock *sk,
 	}
 	/* It was accepted, leads to the sandbox's own listener, or is older than the hooks and must end. */
 	if (!known && !syn)
-		return local || is_reset(skb, packet);
+		return local || is_reset(skb, packet) || may_answer(sk, stamp, to.port ? &to : &packet->to);
 	if (known && stamp->flags & STAMP_BLOCKED)
 		return is_reset(skb, packet);
 	if (!known || !still_allowed(peer, sandbox)) {
@@ -319,7 +320,18 @@ static __always_inline void read_answer(struct __sk_buff *skb, struct bpf_sock *
 		r->seen |= SEEN_SWITCH;
 }
 
-/* Only the host may reach a sandbox's listeners, and the sandbox may answer it. */
+static __always_inline int receive_call(struct __sk_buff *skb, struct bpf_sock *sk)
+{
+	struct stamp *stamp = stamp_of_packet(skb, sk);
+	struct packet packet = {};
+	struct segment segment;
+
+	if (!stamp || !parse(skb, IPPROTO_TCP, &packet) || !packet.plain || !parse_segment(skb, &packet, &segment))
+		return DROP;
+	return admit_caller(sk, stamp, &packet.from, segment.syn);
+}
+
+/* The host, and whoever an inbound rule lists, may reach a sandbox's listeners. */
 SEC("cgroup_skb/ingress")
 int ingress(struct __sk_buff *skb)
 {
@@ -335,7 +347,7 @@ int ingress(struct __sk_buff *skb)
 	if (sk->protocol == IPPROTO_TCP) {
 		if (sk->dst_port == bpf_htons(HTTP_PORT))
 			read_answer(skb, sk);
-		return local || sk->state != BPF_TCP_LISTEN;
+		return local || sk->state != BPF_TCP_LISTEN || receive_call(skb, sk);
 	}
 	stamp = stamp_of_packet(skb, sk);
 	if (!stamp || !parse(skb, IPPROTO_UDP, &packet) || !packet.plain)

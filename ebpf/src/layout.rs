@@ -75,6 +75,8 @@ shared! {
     const GRANT_INSPECTED: u8 = 4;
     /// [`GrantKey::kind`]: the ports on which any name is inspected. It opens nothing.
     const GRANT_INSPECTED_PORTS: u8 = 5;
+    /// [`GrantKey::kind`]: the sandbox's own ports, which callers from that network may reach.
+    const GRANT_INBOUND: u8 = 6;
 
     /// [`Stamp::flags`]: one of the daemon's DNS sockets.
     const STAMP_RESOLVER: u32 = 1;
@@ -93,6 +95,8 @@ shared! {
     const EVENT_PARKED: u8 = 4;
     /// [`Event::kind`]: a connection gave a wrong server name, or none. It begins a [`NameEvent`].
     const EVENT_NAME: u8 = 5;
+    /// [`Event::kind`]: a caller was kept out. [`Event::to`] has its address and the port it called.
+    const EVENT_INBOUND: u8 = 6;
     ---
     /// One end of a flow.
     struct Endpoint as endpoint {
@@ -243,8 +247,8 @@ shared! {
         spent: u32,
         /// The destination of the latest event.
         latest: Endpoint,
-        /// Keeps the size a multiple of eight.
-        padding: u32,
+        /// How far the reports of callers that were kept out have run ahead of the clock.
+        inbound: u32,
     }
 
     /// The key of the `flows` trie, in which the hooks count what they allow. It is always whole.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::{
-    Mode, Network, Preset, Rule, agent_sandbox,
+    Inbound, Mode, Network, Preset, Rule, Target, agent_sandbox,
     http::RequestFilter,
     schema,
     yaml::{self, Document, FileError},
@@ -28,13 +28,16 @@ impl Network {
             presets: &'a [String],
             allow: Vec<Item<'a>>,
             deny: Vec<Item<'a>>,
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            inbound: Vec<InboundItem>,
             mode: Mode,
         }
-        let Self { presets, allow, deny, mode } = self;
+        let Self { presets, allow, deny, inbound, mode } = self;
         yaml::network_file(&Section {
             presets,
             allow: items(allow),
             deny: items(deny),
+            inbound: inbound.iter().map(InboundItem::from).collect(),
             mode: *mode,
         })
     }
@@ -46,6 +49,7 @@ impl Preset {
         let network = Network::from_yaml(text, origin)?;
         let misplaced = [
             ("deny", !network.deny.is_empty()),
+            ("inbound", !network.inbound.is_empty()),
             ("presets", !network.presets.is_empty()),
             ("mode", network.mode != Mode::Enforce),
         ];
@@ -85,4 +89,27 @@ fn items(rules: &[Rule]) -> Vec<Item<'_>> {
         None => Item::Text(rule),
     };
     rules.iter().map(item).collect()
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum InboundItem {
+    Port(u16),
+    Range(String),
+    Mapping { port: Box<Self>, from: String },
+}
+
+impl From<&Inbound> for InboundItem {
+    fn from(&Inbound { ports, from }: &Inbound) -> Self {
+        let port = match ports.first() == ports.last() {
+            true => Self::Port(ports.first()),
+            false => Self::Range(ports.to_string()),
+        };
+        match from {
+            Some(from) => {
+                Self::Mapping { port: port.into(), from: Target::Network(from).to_string() }
+            }
+            None => port,
+        }
+    }
 }

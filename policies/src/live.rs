@@ -3,7 +3,10 @@
 //! A timed change lies on top of the lasting rules, and when it ends, what it covered applies
 //! again. So a timed allow only suspends an earlier timed revocation of the same rule.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    hash::Hash,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +14,7 @@ use crate::{MAX_RULES, Mode, Moment, Network, Policy, PublicAccess, Rule, Target
 
 /// Kept small, since the kernel's entries for address rules grow with this times the rule count.
 const MAX_ADDRESS_PORT_RANGES: usize = 64;
+const MAX_INBOUND_RULES: usize = 64;
 
 /// A lasting policy and the timed changes to it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -92,6 +96,11 @@ impl Rules {
         if rules.clone().count() > MAX_RULES {
             return Err(format!(
                 "a policy can have at most {MAX_RULES} rules: use wildcards or ranges"
+            ));
+        }
+        if self.network.inbound.len() > MAX_INBOUND_RULES {
+            return Err(format!(
+                "a policy can have at most {MAX_INBOUND_RULES} inbound rules: use ranges"
             ));
         }
         let on_addresses = rules.filter(|rule| matches!(rule.target(), Target::Network(_)));
@@ -212,6 +221,7 @@ impl Rules {
             presets: Vec::new(),
             allow: merge(&base.allow, &edited.allow, &current.allow),
             deny: merge(&base.deny, &edited.deny, &current.deny),
+            inbound: merge(&base.inbound, &edited.inbound, &current.inbound),
             mode: if edited.mode == base.mode { current.mode } else { edited.mode },
         });
         Ok(())
@@ -231,7 +241,8 @@ impl Rules {
     pub fn effective(&self) -> Network {
         let allow = self.allowed().map(|(rule, _)| rule.clone()).collect();
         let deny = self.denied().cloned().collect();
-        Network { presets: Vec::new(), allow, deny, mode: self.network.mode }
+        let (inbound, mode) = (self.network.inbound.clone(), self.network.mode);
+        Network { presets: Vec::new(), allow, deny, inbound, mode }
     }
 
     /// The allow and the deny rules, for people.
@@ -286,12 +297,12 @@ fn add(list: &mut Vec<Rule>, rule: &Rule) {
     }
 }
 
-fn set(rules: &[Rule]) -> HashSet<&Rule> {
+fn set<T: Eq + Hash>(rules: &[T]) -> HashSet<&T> {
     rules.iter().collect()
 }
 
 /// A three-way merge: a rule that either side added is in, and one that either removed is out.
-fn merge(base: &[Rule], edited: &[Rule], current: &[Rule]) -> Vec<Rule> {
+fn merge<T: Clone + Eq + Hash>(base: &[T], edited: &[T], current: &[T]) -> Vec<T> {
     let (in_base, in_edited, in_current) = (set(base), set(edited), set(current));
     let kept = edited.iter().filter(|rule| in_current.contains(rule) || !in_base.contains(rule));
     let added = current.iter().filter(|rule| !in_base.contains(rule) && !in_edited.contains(rule));

@@ -13,7 +13,7 @@ pub struct Source {
 }
 
 /// Reads policies that may each have `extends: [NAME, ...]` beside `network:`. A policy gets the
-/// allow and the deny rules of all that it extends, but not their mode. Presets are expanded.
+/// rules of all that it extends, but not their mode. Presets are expanded.
 pub fn read_named(
     sources: &BTreeMap<String, Source>,
     presets: &Presets,
@@ -30,6 +30,7 @@ pub fn read_named(
         while let Some((parents, rules)) = queue.pop().map(|name| &own[name]) {
             network.allow.extend_from_slice(&rules.allow);
             network.deny.extend_from_slice(&rules.deny);
+            network.inbound.extend_from_slice(&rules.inbound);
             queue.extend(parents.iter().map(String::as_str).filter(|parent| seen.insert(parent)));
         }
         (name.to_owned(), network.expand(presets).unwrap_or(network))

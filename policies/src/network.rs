@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Rule;
+use crate::{Inbound, Rule};
 
 /// What happens to traffic that the rules refuse.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -36,6 +36,9 @@ pub struct Network {
     pub allow: Vec<Rule>,
     /// What is denied even if it is allowed.
     pub deny: Vec<Rule>,
+    /// Who may connect in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inbound: Vec<Inbound>,
     /// Whether denials are enforced.
     pub mode: Mode,
 }

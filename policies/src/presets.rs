@@ -147,6 +147,7 @@ impl Network {
             presets: Vec::new(),
             allow: distinct(allow),
             deny: distinct(&self.deny),
+            inbound: distinct(&self.inbound),
             mode: self.mode,
         })
     }

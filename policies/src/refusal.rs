@@ -53,11 +53,13 @@ pub enum Reason {
     UnlistedRequest,
     /// A request to an inspected host could be read in two ways. Set only by the daemon.
     AmbiguousRequest,
+    /// No inbound rule lists the caller and the port. Set only by the daemon.
+    UnlistedInbound,
 }
 
 impl Reason {
     /// Every reason.
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 20] = [
         Self::UnlistedName,
         Self::UnlistedPort,
         Self::DenyRule,
@@ -77,6 +79,7 @@ impl Reason {
         Self::Credential,
         Self::UnlistedRequest,
         Self::AmbiguousRequest,
+        Self::UnlistedInbound,
     ];
 
     /// The name in logs and filters, such as `unlisted-name`.
@@ -101,6 +104,7 @@ impl Reason {
             Self::Credential => "credential",
             Self::UnlistedRequest => "unlisted-request",
             Self::AmbiguousRequest => "ambiguous-request",
+            Self::UnlistedInbound => "unlisted-inbound",
         }
     }
 
@@ -127,6 +131,7 @@ impl Reason {
             Self::Credential => "the credential may not be used for this request",
             Self::UnlistedRequest => "no rule allows this method and path",
             Self::AmbiguousRequest => "the request's length, path or host is ambiguous",
+            Self::UnlistedInbound => "no inbound rule lets this caller reach this port",
             Self::Outage => {
                 "the resolver or the firewall failed, which is an outage and not policy"
             }

@@ -118,6 +118,10 @@ impl Rule {
         })
     }
 
+    pub(crate) fn on_tcp(target: Target, ports: PortRange) -> Self {
+        Self { target, service: Some((Protocol::Tcp, ports)), unchecked: false, requests: None }
+    }
+
     /// The ports that the rule opens in an allow list.
     pub(crate) fn opens(&self) -> &[Service] {
         match (&self.service, &self.target) {

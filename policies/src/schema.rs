@@ -1,6 +1,8 @@
 //! The keys and values of a policy file.
 
-use crate::{Mode, Network, Node, Rule, Section, mapping, syntax::MAX_TEXT_BYTES, wording::quote};
+use crate::{
+    Inbound, Mode, Network, Node, Rule, Section, mapping, syntax::MAX_TEXT_BYTES, wording::quote,
+};
 
 /// The top-level keys of an Agentfile. A policy file may have them all; only `network` counts.
 pub const FILE_KEYS: &[&str] = &[
@@ -18,7 +20,7 @@ pub const FILE_KEYS: &[&str] = &[
     "deny_all_else",
 ];
 /// The keys under `network:`.
-const NETWORK_KEYS: &[&str] = &["presets", "allow", "deny", "mode", "deny_all_else"];
+const NETWORK_KEYS: &[&str] = &["presets", "allow", "deny", "inbound", "mode", "deny_all_else"];
 
 const PRESET: &str = "the name of a preset, such as github";
 
@@ -34,7 +36,7 @@ impl Network {
     pub fn section(node: Node<'_>) -> Section<'_> {
         if !node.is_null() && !node.is_mapping() {
             node.add_problem(
-                "\"network\" holds the keys presets, allow, deny and mode; \
+                "\"network\" holds the keys presets, allow, deny, inbound and mode; \
                  write rules under \"allow:\"",
             );
         }
@@ -50,6 +52,7 @@ impl Network {
             presets: list(section.get("presets"), |item| scalar(item, PRESET, |it| Ok(it.into()))),
             allow: list(section.get("allow"), Rule::from_node),
             deny: list(section.get("deny"), Rule::from_node),
+            inbound: list(section.get("inbound"), Inbound::from_node),
             mode: section.get("mode").choice(&modes).unwrap_or_default(),
         }
     }

@@ -164,7 +164,7 @@ fn parse_name(text: &str) -> Result<Target, String> {
     Ok(if parent.is_some() { Target::Wildcard(name) } else { Target::Name(name) })
 }
 
-fn parse_service(text: &str) -> Result<Service, String> {
+pub(crate) fn parse_service(text: &str) -> Result<Service, String> {
     let (ports, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
     let protocol = parse_protocol(protocol)
         .ok_or("only /tcp or /udp can follow a port; write :443 or :123/udp")?;

@@ -144,3 +144,24 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn inbound_rules_print_back_and_a_faulty_one_opens_nothing() {
+    let text = "network: {inbound: [3000, '8000-8100', {port: 5432, from: 10.0.0.0/8}, {port: 22, from: '::2'}]}";
+    let network = read(text);
+    assert_eq!(network.inbound[2].to_string(), "5432 from 10.0.0.0/8");
+    assert_eq!((network.inbound.len(), read(&network.to_yaml())), (4, network));
+    for (rule, advice) in [
+        ("{port: 22, from: }", "needs an address"),
+        ("{port: 22, from: ''}", "address"),
+        ("{port: 22, form: 10.0.0.1}", "did you mean"),
+        ("{from: 10.0.0.1}", "needs a port"),
+        ("{port: 22, from: a.test}", "not a source"),
+        ("53/udp", "TCP only"),
+        ("'8080:80'", "inside the sandbox"),
+        ("0", "not a port"),
+    ] {
+        let error = Network::from_yaml(&format!("network: {{inbound: [{rule}]}}"), "").unwrap_err();
+        assert!(error.message.contains(advice), "{rule}: {error}");
+    }
+}

@@ -29,6 +29,7 @@ mod gvisor;
 mod host_network;
 mod hostile_dns;
 mod hosts;
+mod inbound;
 mod lab_itself;
 mod learning;
 mod library;

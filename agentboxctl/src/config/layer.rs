@@ -196,6 +196,10 @@ impl Layer<'_> {
         if self.clears(section.get("allow")) {
             network.allow.clear();
         }
+        if self.clears(section.get("inbound")) {
+            network.inbound.clear();
+        }
+        network.inbound.extend(own.inbound);
         network.presets.extend(own.presets);
         network.allow.extend(own.allow);
         network.deny.extend(own.deny);

@@ -158,6 +158,9 @@ fn guards(settings: &Settings) -> Vec<Permission> {
         let setting = format!("container.seccomp_profile: {:?}", real(path));
         guards.push(Permission::guard(&setting, "choose its own system calls"));
     }
+    guards.extend(settings.network.inbound.iter().map(|rule| {
+        Permission::guard(&format!("network.inbound: {rule}"), "take connections, and answer them")
+    }));
     guards.extend(container.publish.iter().map(|port| {
         let setting = format!("container.publish: {}:{}", port.host, port.inside);
         Permission::guard(&setting, "listen on this machine's loopback")

@@ -70,6 +70,7 @@ pub fn lines(plan: &Plan) -> Vec<String> {
     lines.add("mode", [plan.network.mode]);
     lines.add("allow", &plan.network.allow);
     lines.add("deny", &plan.network.deny);
+    lines.add("inbound", &plan.network.inbound);
     lines.add("asks to", plan.missing.permissions().filter(|_| plan.missing.is_blocking));
     lines.0
 }

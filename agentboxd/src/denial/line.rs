@@ -11,7 +11,7 @@ const FINAL: &str = "Retrying or another route will not help.";
 
 /// `None` where a line would mislead: nothing failed, or the program did not ask for that name.
 pub fn line(denial: &Denial, sandbox: &SandboxName, needs_sudo: bool) -> Option<String> {
-    if !denial.enforced && denial.reason != Reason::Outage {
+    if denial.kind == Kind::Inbound || !denial.enforced && denial.reason != Reason::Outage {
         return None;
     }
     let host = denial.name.clone().map(Host::Name).or(denial.address.map(Host::Address));
@@ -64,7 +64,7 @@ pub fn line(denial: &Denial, sandbox: &SandboxName, needs_sudo: bool) -> Option<
             let advice = advice.unwrap_or_else(|| run(format!("edit {sandbox}")));
             format!("{what} {POLICY}: the host is allowed, but not this request. {FINAL} {advice}")
         }
-        Reason::SearchSuffix | Reason::MalformedQuery => return None,
+        Reason::SearchSuffix | Reason::MalformedQuery | Reason::UnlistedInbound => return None,
         Reason::UnlistedName if denial.name.as_ref().is_some_and(is_reverse) => return None,
         Reason::UnlistedName => format!("{what} {POLICY}. {FINAL} {}", allow(&name_rule)),
         Reason::UnlistedPort

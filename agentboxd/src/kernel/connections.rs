@@ -60,6 +60,11 @@ impl Connection {
         SocketAddr::new(self.id.destination_address.to_canonical(), self.id.destination_port)
     }
 
+    /// Its own port.
+    pub fn port(&self) -> u16 {
+        self.id.source_port
+    }
+
     /// Whether both ends are on one address, as when it was accepted from the host.
     pub fn is_local(&self) -> bool {
         self.id.source_address == self.id.destination_address || self.remote().ip().is_loopback()

@@ -208,6 +208,7 @@ fn key(id: CgroupId, target: &Target, protocol: Protocol) -> Key<GrantKey> {
             (ebpf::GRANT_UNCHECKED, address.into())
         }
         Target::Inspected(address) => (ebpf::GRANT_INSPECTED, address.into()),
+        Target::Inbound(network) => (ebpf::GRANT_INBOUND, network),
         Target::Host => (ebpf::GRANT_HOST, nowhere),
         Target::InspectedPorts => (ebpf::GRANT_INSPECTED_PORTS, nowhere),
     };
@@ -231,6 +232,7 @@ fn target_of(key: &Key<GrantKey>) -> (CgroupId, Target) {
         ebpf::GRANT_UNCHECKED => Target::Unchecked(data.ip()),
         ebpf::GRANT_INSPECTED => Target::Inspected(data.ip()),
         ebpf::GRANT_INSPECTED_PORTS => Target::InspectedPorts,
+        ebpf::GRANT_INBOUND => Target::Inbound(IpNet::new_assert(data.ip(), length)),
         _ => Target::Host,
     };
     (CgroupId(u64::from_ne_bytes(data.sandbox)), target)

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{HashMap, hash_map::Entry},
+    collections::{HashMap, HashSet, hash_map::Entry},
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
@@ -10,6 +10,7 @@ use std::{
 use agentbox_ebpf::{self as ebpf, SANDBOX_AUDIT, SANDBOX_HOST_NETWORK, SANDBOX_INSPECTS};
 use agentbox_policies::{Mode, Moment, Policy, Ports, Protocol};
 use anyhow::Result;
+use ipnet::IpNet;
 use parking_lot::Mutex;
 
 use super::{maps::Maps, namespace::Namespace, nft::Ranges};
@@ -157,27 +158,12 @@ impl Walls {
     ) -> Result<()> {
         let audit = policy.mode() == Mode::Audit;
 
-        // In this order, each address has at every moment either its old ports or its new ones.
-        let mut networks = policy.networks(now);
-        networks.sort_by_key(|(network, _)| Reverse(network.prefix_len()));
-        let mut stale = Vec::new();
-        let kept: HashMap<_, _> =
-            networks.iter().map(|(network, ports)| (network, ports)).collect();
         for target in self.grants.keys() {
-            match *target {
-                Target::Listed(network) if !kept.contains_key(&network) => stale.push(network),
-                Target::Learned(address) => drop(learned.entry(address).or_default()),
-                _ => {}
+            if let Target::Learned(address) = *target {
+                learned.entry(address).or_default();
             }
         }
-        stale.sort_by_key(|network| network.prefix_len());
-        for (network, ports) in &networks {
-            self.set_grant(Target::Listed(*network), Some(ports))?;
-        }
-        for network in stale {
-            self.set_grant(Target::Listed(network), None)?;
-        }
-
+        self.set_networks(Target::Listed, policy.networks(now))?;
         self.set_grant(Target::Host, Some(&policy.host_ports(now)))?;
 
         let ranges = policy.ranges(now);
@@ -192,6 +178,33 @@ impl Walls {
             return Ok(());
         }
         self.set_entry(ebpf::Sandbox { flags, ..self.entry })
+    }
+
+    /// Lets in the callers that `policy` allows. Only the hooks judge those.
+    pub fn set_inbound(&mut self, policy: &Policy, now: Moment) -> Result<()> {
+        self.set_networks(Target::Inbound, policy.networks(now))
+    }
+
+    /// Replaces the grants of one `kind`.
+    fn set_networks(
+        &mut self,
+        kind: fn(IpNet) -> Target,
+        mut networks: Vec<(IpNet, Ports)>,
+    ) -> Result<()> {
+        let kept = HashSet::<_>::from_iter(networks.iter().map(|(network, _)| *network));
+        let mut stale = Vec::from_iter(self.grants.keys().filter_map(|target| match *target {
+            Target::Listed(network) | Target::Inbound(network) => {
+                (kind(network) == *target && !kept.contains(&network)).then_some(network)
+            }
+            _ => None,
+        }));
+        // In this order, each address has at every moment either its old ports or its new ones.
+        networks.sort_by_key(|(network, _)| Reverse(network.prefix_len()));
+        stale.sort_by_key(|network| network.prefix_len());
+        for (network, ports) in &networks {
+            self.set_grant(kind(*network), Some(ports))?;
+        }
+        stale.into_iter().try_for_each(|network| self.set_grant(kind(network), None))
     }
 
     /// Has open flows judged again by the grants as they are now.

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use agentbox_api::Backend;
 use agentbox_policies::{
-    DomainName, Mode, Moment, Policy, Ports, Protocol, Reason, Refusal, RequestPolicy, Rule, Rules,
-    Span,
+    Destination, DomainName, Host, Mode, Moment, Policy, Ports, Protocol, Reason, Refusal,
+    RequestPolicy, Rule, Rules, Span,
 };
 
 use super::fleet::Fleet;
@@ -20,6 +20,8 @@ pub struct CompiledPolicy {
     pub audited: Option<Policy>,
     /// The hosts and ports that may have to be inspected. With none, the sandbox needs no CA.
     pub inspected_hosts: Vec<Rule>,
+    /// Who may connect in, in either mode.
+    pub inbound: Policy,
     /// When the next timed change ends.
     pub next_change: Option<Moment>,
     /// The administrator's deny rules.
@@ -61,7 +63,8 @@ impl CompiledPolicy {
             Mode::Enforce => (own, None),
             Mode::Audit => (rules.bind(fleet.compile_bounds(Mode::Audit)), Some(own)),
         };
-        Ok(Self { enforced, audited, inspected_hosts, next_change, forbidden })
+        let inbound = compile_inbound(rules, fleet, &forbidden);
+        Ok(Self { enforced, audited, inspected_hosts, inbound, next_change, forbidden })
     }
 
     /// The TCP ports of a name on which requests are inspected.
@@ -75,6 +78,21 @@ impl CompiledPolicy {
     /// The rules for the requests to one port of a name.
     pub fn for_requests(&self, name: &DomainName, port: u16, now: Moment) -> RequestPolicy {
         self.own().for_requests(name, port, &self.forbidden, now)
+    }
+
+    /// Whether `caller` may connect to a port of the sandbox's.
+    pub fn admit_caller(&self, caller: IpAddr, port: u16, now: Moment) -> Result<(), Rejection> {
+        let call =
+            Destination { host: Host::Address(caller), port: Some(port), protocol: Protocol::Tcp };
+        let Err(Refusal { reason, rule }) = self.inbound.decide(&call, now) else { return Ok(()) };
+        let rule = rule.filter(|_| reason == Reason::DenyRule);
+        let reason = match reason {
+            _ if rule.is_some_and(|rule| self.forbidden.contains(rule)) => Reason::Ceiling,
+            Reason::Ceiling | Reason::DenyRule => reason,
+            _ => Reason::UnlistedInbound,
+        };
+        let rule = rule.cloned().map(Box::new);
+        Err(Rejection { reason, name: None, address: Some(caller), rule, enforced: true })
     }
 
     /// What the sandbox's rules allow, enforced or not.
@@ -107,6 +125,18 @@ impl CompiledPolicy {
             Reason::DenyRule => refusal.rule.is_some_and(|rule| self.forbidden.contains(rule)),
             _ => self.audited.is_some(),
         }
+    }
+}
+
+fn compile_inbound(rules: &Rules, fleet: &Fleet, forbidden: &[Rule]) -> Policy {
+    if rules.network.inbound.is_empty() {
+        return Policy::for_inbound(&[], []);
+    }
+    let network = rules.effective();
+    let own = Policy::for_inbound(&network.inbound, network.deny.iter().chain(forbidden));
+    match &fleet.ceiling {
+        Some(ceiling) => own.under(Policy::for_inbound(&ceiling.inbound, []).into()),
+        None => own,
     }
 }
 

@@ -37,6 +37,10 @@ pub fn edit(verb: &str, old: &Network, new: &Network) -> String {
             from.iter().filter(|rule| !less.contains(rule)).map(|rule| format!("{label} {rule}")),
         );
     }
+    for (label, from, less) in [("+inbound", new, old), ("-inbound", old, new)] {
+        let changed = from.inbound.iter().filter(|rule| !less.inbound.contains(rule));
+        edits.extend(changed.map(|rule| format!("{label} {rule}")));
+    }
     if let Some(more @ 1..) = edits.len().checked_sub(MAX_LISTED_EDITS) {
         edits.truncate(MAX_LISTED_EDITS);
         edits.push(format!("and {more} more"));

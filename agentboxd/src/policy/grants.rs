@@ -27,6 +27,8 @@ pub enum Target {
     Inspected(IpAddr),
     /// Every port on which some name is inspected. This opens nothing.
     InspectedPorts,
+    /// Callers from a network. The ports are the sandbox's own.
+    Inbound(IpNet),
 }
 
 impl Target {

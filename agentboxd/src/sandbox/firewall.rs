@@ -121,6 +121,7 @@ impl Firewall {
         let inputs = self.inputs();
         let (Grants { addresses, server_names }, now) = (grants::all(&inputs), inputs.now);
         self.walls.set_inspected_ports(&Ports::of_rules(&self.policy.inspected_hosts))?;
+        self.walls.set_inbound(&self.policy.inbound, now)?;
         self.walls.set_names(server_names, |_| true)?;
         self.walls.set_policy(&self.policy.enforced, addresses, now)
     }
@@ -203,7 +204,8 @@ impl Firewall {
         for connection in namespace.connections.list(&self.cgroup.subtree())? {
             let to = connection.remote();
             let needed_a_rule = !connection.is_local() || is_host_port(to);
-            if needed_a_rule && !self.walls.keeps_open(to, Protocol::Tcp, now) {
+            let is_admitted = || self.policy.admit_caller(to.ip(), connection.port(), now).is_ok();
+            if needed_a_rule && !self.walls.keeps_open(to, Protocol::Tcp, now) && !is_admitted() {
                 namespace.connections.abort(connection, &self.cgroup);
             }
         }

@@ -210,6 +210,7 @@ impl Sandbox {
             started: record.started.to_string(),
             allow,
             deny,
+            inbound: Some(record.rules.network.inbound.iter().map(ToString::to_string).collect()),
             learned,
             lookups: self.lookups.get(),
             denials: counts.logged,

@@ -71,6 +71,7 @@ impl Unmanaged {
             started: started.to_string(),
             allow: Vec::new(),
             deny: Vec::new(),
+            inbound: None,
             learned: Vec::new(),
             lookups: 0,
             denials: 0,

@@ -27,14 +27,15 @@ fn describe(entry: &Entry) -> String {
         Kind::Packet => "packet",
         Kind::Name => "name",
         Kind::Request => "request",
+        Kind::Inbound => "inbound",
         Kind::Lost => return format!("lost     {} denials, enforced but not logged", entry.count),
         Kind::Policy => {
             let who = entry.uid.map(|uid| format!(", by uid {uid}")).unwrap_or_default();
             return format!("policy   {}{who}", entry.change.as_deref().unwrap_or("changed"));
         }
     };
-    let mut text = match entry.destination() {
-        Some(destination) => format!("{kind:8} {destination}"),
+    let mut text = match entry.subject() {
+        Some(subject) => format!("{kind:8} {subject}"),
         None => format!("{kind:8} -"),
     };
     let mut add = |part: std::fmt::Arguments<'_>| _ = text.write_fmt(part);

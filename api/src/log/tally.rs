@@ -41,8 +41,7 @@ impl Tally {
             Kind::Policy => {}
             Kind::Lost => self.lost = self.lost.saturating_add(entry.count),
             _ => {
-                let destination = entry.destination();
-                let destination = destination.map_or("(no address)".into(), |to| to.to_string());
+                let destination = entry.subject().unwrap_or("(no address)".into());
                 let mut key = (destination, entry.reason, entry.enforced);
                 if self.rows.len() >= MAX_ROWS && !self.rows.contains_key(&key) {
                     key.0 = "(others)".into();
