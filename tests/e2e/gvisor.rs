@@ -7,6 +7,7 @@ use agentbox_lab::files::{agentfile, write};
 use agentbox_lab::fleet::{self, Fleet};
 use agentbox_lab::prelude::*;
 use agentbox_lab::service::{Service, settings};
+use agentbox_lab::world::{api::reply, sites::Sites};
 
 use crate::gates::AGENT;
 
@@ -160,10 +161,11 @@ network: {allow: [pinned.test, {host: allowed.test, methods: [GET]}]}",
     );
     let mut sandbox = lab.sandbox(format!("{file} --add-host pinned.test:{C}"));
     sandbox.fetch("pinned.test", 80).prints(C);
-    sandbox.sh("curl -sS https://allowed.test/read").prints(A);
+    let sites = Sites::start(&lab.web, |_, stream| reply(stream, "200 OK", "ok"));
+    sandbox.sh("curl -sS https://allowed.test/read").prints("ok");
     sandbox.sh("curl -sS -d x https://allowed.test/write").shows(BLOCKED);
-    sandbox.sh("curl -sSI https://allowed.test/write").exits(0).shows(" 403");
-    assert!(lab.web.received(b"/read") && !lab.web.received(b"/write"));
+    sandbox.sh("curl -sSI --http2 https://allowed.test/write").exits(0).shows(" 403");
+    assert!(sites.received("/read") && !sites.received("/write"));
 }
 
 #[apply(on_gvisor)]

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::{IpAddr, TcpStream};
 
-use agentbox_lab::files::{administer, write};
+use agentbox_lab::files::{configure, write};
 use agentbox_lab::fleet::{self, Fleet};
 use agentbox_lab::prelude::*;
 use agentbox_lab::world;
@@ -48,7 +48,7 @@ fn only_the_listed_ports_and_callers_get_in_and_nothing_else_opens(lab: &Lab) {
     sandbox.fetch(B, 80).refused();
     assert_eq!(lab.packets.to(B), 0);
     let id = sandbox.launch.id();
-    ALICE.sh(format!("agentboxctl status {id}")).shows(format!("inbound  3001 from {source}"));
+    ALICE.sh("agentboxctl status").shows(format!("inbound  3001 from {source}"));
 
     lab.daemon.kill();
     assert!(is_answered(&mut caller, own, 3001, 30) && !is_answered(&mut caller, own, 3003, 1));
@@ -116,7 +116,7 @@ call.connect(('{own}', 3000))"
 
 #[apply(on_native)]
 fn the_ceiling_deny_rules_and_consent_bind_it_and_a_scan_is_logged_in_part(lab: &Lab) {
-    administer("ceiling.yaml", "inbound: [3000]");
+    configure("ceiling.yaml", "inbound: [3000, 3002]");
     lab.daemon.kill();
     lab.daemon.start();
     let mut sandbox = lab.sandbox(lab.policy("network: {inbound: [3000-3001], mode: audit}"));
@@ -135,10 +135,10 @@ for _ in range(2000): s = socket.socket(); s.setblocking(False); s.connect_ex(('
     sandbox.denials().of_address(source, 3001, "ceiling");
 
     let mut sandbox =
-        lab.sandbox(lab.policy(format!("network: {{inbound: 3000, deny: {source}}}")));
-    sandbox.sh("probe serve :: 3000").ok();
-    assert!(!is_answered(&mut caller, own, 3000, 1));
-    sandbox.denials().of_address(source, 3000, "deny-rule");
+        lab.sandbox(lab.policy(format!("network: {{inbound: 3002, deny: {source}}}")));
+    sandbox.sh("probe serve :: 3002").ok();
+    assert!(!is_answered(&mut caller, own, 3002, 1));
+    sandbox.denials().of_address(source, 3002, "deny-rule");
 
     write("Agentfile", "network: {inbound: [3000]}");
     ALICE.sh("agentboxctl run --native -- true").exits(125).complains("3000 from anywhere");
@@ -147,11 +147,13 @@ for _ in range(2000): s = socket.socket(); s.setblocking(False); s.connect_ex(('
 #[apply(on_container)]
 fn a_labelled_containers_published_port_works_and_outlasts_a_restart(lab: &Lab) {
     let fleet = Fleet::start(lab, "allowed.test");
-    fleet::policy("agent", "network: {inbound: [3000]}");
+    fleet::set_policy("agent", "network: {inbound: [3000]}");
     lab.daemon.kill();
     lab.daemon.start();
     let serve = "sh -c 'probe serve 0.0.0.0 3000; probe serve 0.0.0.0 3001; exec sleep 600'";
-    fleet.run("web", &format!("-d -p 8000:3000 -p 8001:3001 {AGENT}"), serve).ok();
+    fleet
+        .engine
+        .docker(&format!("run -d --name web -p 8000:3000 -p 8001:3001 {AGENT} lab {serve}"));
     let (mut host, mut outsider) = (Shell::start(&mut ROOT.command("sh")), outsider());
     let public = address_towards(&mut host, A);
     for _ in 0..2 {
