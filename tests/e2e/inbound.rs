@@ -99,7 +99,7 @@ fn a_call_to_itself_in_anothers_name_sends_nothing_out(lab: &Lab) {
     let own = address_towards(&mut sandbox, A6);
     write(
         "call.py",
-        &format!(
+        format!(
             "import socket
 IP_FREEBIND = 15
 call = socket.socket(socket.AF_INET6)
@@ -151,9 +151,7 @@ fn a_labelled_containers_published_port_works_and_outlasts_a_restart(lab: &Lab) 
     lab.daemon.kill();
     lab.daemon.start();
     let serve = "sh -c 'probe serve 0.0.0.0 3000; probe serve 0.0.0.0 3001; exec sleep 600'";
-    fleet
-        .engine
-        .docker(&format!("run -d --name web -p 8000:3000 -p 8001:3001 {AGENT} lab {serve}"));
+    fleet.engine.docker(format!("run -d --name web -p 8000:3000 -p 8001:3001 {AGENT} lab {serve}"));
     let (mut host, mut outsider) = (Shell::start(&mut ROOT.command("sh")), outsider());
     let public = address_towards(&mut host, A);
     for _ in 0..2 {
