@@ -86,8 +86,8 @@ fn read() -> Result<Fleet> {
     };
     let deny = alone("deny.yaml")?.unwrap_or_default();
     ensure!(
-        deny.allow.is_empty(),
-        "{CONFIG_DIR}/deny.yaml can only deny: move its allow rules to ceiling.yaml"
+        deny.allow.is_empty() && deny.inbound.is_empty(),
+        "{CONFIG_DIR}/deny.yaml can only deny: move its allow and inbound rules to ceiling.yaml"
     );
     let ceiling = alone("ceiling.yaml")?;
     let is_enforced = |network: &Network| network.mode == Mode::Enforce;

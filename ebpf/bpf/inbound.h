@@ -22,7 +22,10 @@ static __always_inline struct endpoint call_to(const struct bpf_sock *sk, const 
 	return (struct endpoint){ caller->address, sk->src_port, IPPROTO_TCP };
 }
 
-/* Outsiders set this rate, so it is low: they must not crowd the sandbox's own denials out of the log. */
+/*
+ * Outsiders set this rate. They must neither crowd the sandbox's own denials
+ * out of the log nor make it seem incomplete, so the excess is not counted.
+ */
 static __always_inline void report_caller(const struct stamp *stamp, const struct endpoint *call)
 {
 	struct budget *budget = bpf_map_lookup_elem(&budgets, &stamp->sandbox);
@@ -32,10 +35,8 @@ static __always_inline void report_caller(const struct stamp *stamp, const struc
 		return;
 	if (budget->inbound < tick)
 		budget->inbound = tick;
-	if (budget->inbound >= tick + INBOUND_EVENT_BURST) {
-		__sync_fetch_and_add(&budget->lost, 1);
+	if (budget->inbound >= tick + INBOUND_EVENT_BURST)
 		return;
-	}
 	budget->inbound++;
 	report(stamp, EVENT_INBOUND, call, true);
 }

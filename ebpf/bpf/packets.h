@@ -165,6 +165,21 @@ static __always_inline int check_name(struct __sk_buff *skb, struct bpf_sock *sk
 	return DROP;
 }
 
+/* A connection that has lost its inbound rule is aborted, or both ends would hang. */
+static __always_inline int answer_call(struct __sk_buff *skb, struct bpf_sock *sk, struct stamp *stamp,
+				       const struct packet *packet, const struct endpoint *caller)
+{
+	bool was_allowed = stamp->peers[0].deadline != DENIED && sk->state != BPF_TCP_LISTEN;
+	struct event *event;
+
+	if (may_answer(sk, stamp, caller))
+		return PASS;
+	event = was_allowed ? reserve_event(stamp, EVENT_PARKED, caller, true) : NULL;
+	if (event)
+		submit_abort(event, skb, sk, packet);
+	return DROP;
+}
+
 static __always_inline int send_tcp(struct __sk_buff *skb, struct bpf_sock *sk,
 				    struct stamp *stamp, const struct sandbox *sandbox,
 				    const struct packet *packet)
@@ -200,7 +215,7 @@ static __always_inline int send_tcp(struct __sk_buff *skb, struct bpf_sock *sk,
 	}
 	/* It was accepted, leads to the sandbox's own listener, or is older than the hooks and must end. */
 	if (!known && !syn)
-		return local || is_reset(skb, packet) || may_answer(sk, stamp, to.port ? &to : &packet->to);
+		return local || is_reset(skb, packet) || answer_call(skb, sk, stamp, packet, to.port ? &to : &packet->to);
 	if (known && stamp->flags & STAMP_BLOCKED)
 		return is_reset(skb, packet);
 	if (!known || !still_allowed(peer, sandbox)) {

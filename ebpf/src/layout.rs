@@ -91,7 +91,7 @@ shared! {
     const EVENT_SOCKET: u8 = 2;
     /// [`Event::kind`]: a packet had IP options or extension headers.
     const EVENT_SHAPE: u8 = 3;
-    /// [`Event::kind`]: a denied connect now waits to be released. No denial of its own.
+    /// [`Event::kind`]: a socket, such as that of a denied connect, waits to be aborted. No denial of its own.
     const EVENT_PARKED: u8 = 4;
     /// [`Event::kind`]: a connection gave a wrong server name, or none. It begins a [`NameEvent`].
     const EVENT_NAME: u8 = 5;

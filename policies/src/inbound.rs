@@ -5,9 +5,7 @@ use std::fmt;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Mode, Moment, Node, Policy, PortRange, Protocol, Rule, Target, syntax, wording::quote,
-};
+use crate::{Node, PortRange, Protocol, Rule, Target, syntax, wording::quote};
 
 const KEYS: &[&str] = &["port", "from"];
 const PORT: &str = "a TCP port or a range, such as 3000 or 8000-8100";
@@ -33,16 +31,17 @@ impl Inbound {
         if port.is_null() {
             item.add_problem("an inbound rule needs a port; add \"port: 3000\"");
         }
-        let from = source.parse(SOURCE, parse_source);
         // A source that was forgotten must not open the port to all.
-        if from.is_none() && item.entries("").iter().any(|(name, ..)| *name == "from") {
+        let is_blank = source.text(SOURCE).is_none_or(|text| text.trim().is_empty());
+        if is_blank && item.entries("").iter().any(|(name, ..)| *name == "from") {
             item.add_problem(format_args!("\"from\" needs {SOURCE}; remove it to let anyone in"));
         }
+        let from = source.parse(SOURCE, parse_source);
         Some(Self { ports: port.parse(PORT, parse_ports)?, from })
     }
 
     /// The same as address rules, in which the address is the caller's and the port the listener's.
-    fn as_rules(&self) -> impl Iterator<Item = Rule> {
+    pub(crate) fn as_rules(&self) -> impl Iterator<Item = Rule> {
         let anyone = || vec![Ipv4Net::default().into(), Ipv6Net::default().into()];
         let sources = self.from.map_or_else(anyone, |network| vec![network]);
         sources.into_iter().map(|source| Rule::on_tcp(Target::Network(source), self.ports))
@@ -55,17 +54,6 @@ impl fmt::Display for Inbound {
             Some(source) => write!(f, "{} from {}", self.ports, Target::Network(source)),
             None => write!(f, "{} from anywhere", self.ports),
         }
-    }
-}
-
-impl Policy {
-    /// Judges a caller's address together with the port that it calls. Of `deny`, the rules that
-    /// name a whole address count: replies to it could carry anything.
-    pub fn for_inbound<'a>(rules: &[Inbound], deny: impl IntoIterator<Item = &'a Rule>) -> Self {
-        let allow = rules.iter().flat_map(Inbound::as_rules).map(|rule| (rule, Moment::NEVER));
-        let is_whole_address =
-            |rule: &&Rule| matches!(rule.target(), Target::Network(_)) && rule.ports().is_none();
-        Self::new(allow, deny.into_iter().filter(is_whole_address).cloned(), Mode::Enforce)
     }
 }
 

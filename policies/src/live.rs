@@ -11,7 +11,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    MAX_RULES, Mode, Moment, Network, Policy, PublicAccess, Rule, Target, http::RequestFilter,
+    Inbound, MAX_RULES, Mode, Moment, Network, Policy, PublicAccess, Rule, Target,
+    http::RequestFilter,
 };
 
 /// Kept small, since the kernel's entries for address rules grow with this times the rule count.
@@ -176,7 +177,10 @@ impl Rules {
     /// Takes back what a rule allows, until `until`. True if that took a deny rule.
     pub fn revoke(&mut self, rule: &Rule, until: Moment) -> Result<bool, ChangeError> {
         let is_open = |rules: &Self| {
-            rules.needs_no_rule() || rules.allowed().any(|(allowed, _)| rule.narrows(allowed))
+            let mut callers = rules.network.inbound.iter().flat_map(Inbound::as_rules);
+            rules.needs_no_rule()
+                || rules.allowed().any(|(allowed, _)| rule.narrows(allowed))
+                || rule.ports().is_none() && callers.any(|caller| rule.narrows(&caller))
         };
         let was_open = is_open(self);
         // An address may have been opened by a name.

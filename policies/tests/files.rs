@@ -48,7 +48,7 @@ fn errors_give_the_place_and_the_fix() {
     for (text, place, advice) in [
         ("netwrok:\n  allow: []", "1:1", "unknown key \"netwrok\"; did you mean \"network\"?"),
         ("network:\n  alow: []", "2:3", "did you mean \"allow\"?"),
-        ("network:\n  hosts: []", "2:3", "use one of: presets, allow, deny, mode"),
+        ("network:\n  hosts: []", "2:3", "use one of: presets, allow, deny, inbound, mode"),
         ("network:\nallow: []", "2:1", "indent it under \"network:\""),
         ("network:\n  deny: a.test\n  deny: b.test", "3:3", "appears twice"),
         ("network:\n  mode: adit", "2:9", "did you mean \"audit\"?"),

@@ -38,7 +38,8 @@ impl Hosts<'_> {
         let allow: Vec<_> = wanted.map(|host| self.rule(host)).collect::<Result<_>>()?;
         // Only the operator's own word opens a private address.
         let public_only = allow.iter().filter(|rule| !self.is_named(rule)).cloned().collect();
-        let network = Network { allow, mode: Mode::Enforce, ..self.own.clone() };
+        let network =
+            Network { allow, inbound: Vec::new(), mode: Mode::Enforce, ..self.own.clone() };
         Ok(Access { hosts: hosts.into(), network, public_only })
     }
 
@@ -66,11 +67,12 @@ mod tests {
 
     #[test]
     fn a_caller_gets_nothing_that_the_operator_has_not_allowed() {
-        let text = "network: {allow: ['*.a.test', db.test:5432, 10.0.0.0/24], deny: x.a.test, mode: audit}";
+        let text = "network: {allow: ['*.a.test', db.test:5432, 10.0.0.0/24], deny: x.a.test, inbound: 3000, mode: audit}";
         let own = &Network::from_yaml(text, "").unwrap();
         let grant = |allows_public, host: &str| Hosts { own, allows_public }.grant(&[host.into()]);
         for host in ["b.a.test", "*.b.a.test:443", "DB.test:5432", "10.0.0.5:22", "localhost"] {
             let Access { hosts, network, .. } = grant(false, host).unwrap();
+            assert!(network.inbound.is_empty());
             assert_eq!(
                 (hosts, &network.deny, network.mode),
                 (vec![host.to_owned()], &own.deny, Mode::Enforce)

@@ -65,7 +65,8 @@ fn only_the_listed_ports_and_callers_get_in_and_nothing_else_opens(lab: &Lab) {
 
 #[apply(on_native)]
 fn an_edit_keeps_the_connections_that_are_still_listed_and_ends_the_others(lab: &Lab) {
-    let mut sandbox = lab.sandbox(lab.policy("network: {inbound: [3000, 3001]}"));
+    let mut sandbox =
+        lab.sandbox(lab.policy("network: {allow: 192.0.2.0/24, inbound: [3000, 3001]}"));
     let own = address_towards(&mut sandbox, A);
     write(
         "echo.py",
@@ -91,6 +92,8 @@ s.ThreadingTCPServer(('', int(sys.argv[1])), Echo).serve_forever()",
     assert!(echoes(&kept) && echoes(&ended));
     ALICE.sh(format!("EDITOR='sed -i /3001/d' agentboxctl edit {}", sandbox.launch.id())).ok();
     assert!(echoes(&kept) && !echoes(&ended));
+    ALICE.sh(format!("agentboxctl revoke {} 192.0.2.0/24", sandbox.launch.id())).shows("deny rule");
+    assert!(!echoes(&kept));
 }
 
 #[apply(on_native)]
@@ -129,9 +132,9 @@ fn the_ceiling_deny_rules_and_consent_bind_it_and_a_scan_is_logged_in_part(lab: 
 for _ in range(2000): s = socket.socket(); s.setblocking(False); s.connect_ex(('{own}', 3001)); s.close()\""
     );
     caller.sh(scan).ok();
-    let count = |key: &str| sandbox.launch.status()[key].as_u64().unwrap();
-    eventually("each call is counted", || count("denials") + count("lost") >= 2000);
-    assert!(count("denials") < count("lost"));
+    assert!(is_answered(&mut caller, own, 3000, 30));
+    let status = sandbox.launch.status();
+    assert!(status["denials"].as_u64().unwrap() < 1000 && status["lost"] == 0, "{status}");
     sandbox.denials().of_address(source, 3001, "ceiling");
 
     let mut sandbox =

@@ -225,6 +225,11 @@ impl Editor {
             false => "is revoked",
         };
         self.report(rule, what);
+        if !is_denied {
+            for left in self.subject.policy().await?.allow.iter().filter(|it| rule.narrows(it)) {
+                self.report(left, "is still allowed");
+            }
+        }
         Ok(Vec::from_iter(is_denied.then(|| rule.clone())))
     }
 

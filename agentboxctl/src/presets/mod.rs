@@ -68,7 +68,7 @@ pub async fn with_registries(network: &Network, workload: &Workload) -> Result<N
     }
     // A tool that is missing has no registry to allow.
     join_all(unknown).await.into_iter().flatten().for_each(|found| presets.insert(found.preset));
-    let mut network = network.clone();
+    let mut network = Network { inbound: Vec::new(), ..network.clone() };
     network.presets.extend(Registry::ALL.map(|registry| registry.name().to_owned()));
     Ok(network.expand(&presets)?)
 }

@@ -201,7 +201,7 @@ mod tests {
                 ..Denial::new(Kind::Connect, reason)
             })
         });
-        assert_eq!(lines.iter().flatten().collect::<HashSet<_>>().len(), Reason::ALL.len() - 2);
+        assert_eq!(lines.iter().flatten().collect::<HashSet<_>>().len(), Reason::ALL.len() - 3);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod admit;
 mod ceiling;
+mod inbound;
 mod index;
 mod inspect;
 mod matches;
