@@ -127,7 +127,7 @@ impl Maps {
             let key = key(id, target, protocol);
             // A range with no ports must stay, to hide a wider range that has some.
             let needs_entry = |ports: &Ports| {
-                matches!(target, Target::Listed(_))
+                matches!(target, Target::Listed(_) | Target::Inbound(_))
                     || ports.spans().iter().any(|span| span.protocol == protocol)
             };
             match ports.filter(|ports| needs_entry(ports)) {
