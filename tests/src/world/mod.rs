@@ -4,6 +4,7 @@ pub mod api;
 pub mod dns;
 pub mod echo;
 pub mod packets;
+mod recorded;
 pub mod sites;
 pub mod udp;
 pub mod web;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use rustls::{ServerConnection, StreamOwned};
 
 use super::api::{Api, Call};
+use super::recorded::Recorded;
 use super::web::{Web, tls_settings};
 
 /// How much of each connection is kept for [`Sites::received`].
@@ -34,7 +35,12 @@ impl Sites {
                 plaintext.len() - 1
             };
             let serve = |stream: &mut dyn Stream| {
-                let stream = Recorded { stream, sites: &record, connection };
+                let stream = Recorded {
+                    stream,
+                    record: &record.plaintext,
+                    index: connection,
+                    limit: KEPT_BYTES,
+                };
                 record.api.serve_requests(connection, stream, &answer)
             };
             if stream.local_addr()?.port() != 443 {
@@ -70,31 +76,3 @@ impl Sites {
 trait Stream: Read + Write {}
 
 impl<T: Read + Write> Stream for T {}
-
-/// A connection that adds what it reads to the record.
-struct Recorded<'a> {
-    stream: &'a mut dyn Stream,
-    sites: &'a Sites,
-    connection: usize,
-}
-
-impl Read for Recorded<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.stream.read(buffer)?;
-        let kept = &mut self.sites.plaintext.lock().unwrap()[self.connection];
-        if kept.len() < KEPT_BYTES {
-            kept.extend(&buffer[..length]);
-        }
-        Ok(length)
-    }
-}
-
-impl Write for Recorded<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stream.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.stream.flush()
-    }
-}

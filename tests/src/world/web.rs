@@ -16,6 +16,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
+use super::recorded::Recorded;
 use crate::paths::LAB_FILES;
 use crate::shell::Shell;
 use crate::wait::eventually;
@@ -110,7 +111,7 @@ impl State {
             openings.push(Vec::new());
             openings.len() - 1
         };
-        let stream = Recorded { stream, state: self, index };
+        let stream = Recorded { stream, record: &self.openings, index, limit: OPENING_SIZE };
         let Some(settings) = tls else { return self.answer(stream, address) };
         let session = ServerConnection::new(settings).map_err(io::Error::other)?;
         let mut stream = StreamOwned::new(session, stream);
@@ -145,34 +146,6 @@ impl State {
         self.halfway.store(true, Ordering::SeqCst);
         self.resumed.wait();
         stream.write_all(&half)
-    }
-}
-
-/// A connection that adds what it reads to the record.
-struct Recorded<'a> {
-    stream: TcpStream,
-    state: &'a State,
-    index: usize,
-}
-
-impl Read for Recorded<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.stream.read(buffer)?;
-        let opening = &mut self.state.openings.lock().unwrap()[self.index];
-        if opening.len() < OPENING_SIZE {
-            opening.extend(&buffer[..length]);
-        }
-        Ok(length)
-    }
-}
-
-impl Write for Recorded<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stream.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.stream.flush()
     }
 }
 
