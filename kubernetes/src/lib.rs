@@ -1,0 +1,1 @@
+//! agentbox on a Kubernetes cluster.
