@@ -8,6 +8,7 @@ mod inspection;
 pub mod log;
 mod names;
 pub mod paths;
+pub mod pod;
 pub mod trust;
 mod types;
 
@@ -26,7 +27,8 @@ pub const GROUP: &str = "agentbox";
 /// The keyword in [`SandboxStatus::flags`] of a sandbox whose rules the daemon does not know.
 pub const UNMANAGED_FLAG: &str = "unmanaged";
 
-/// The label that gives a container one of the policies in [`paths::CONFIG_DIR`].
+/// The label that gives a container one of the policies in [`paths::CONFIG_DIR`], and the annotation
+/// that gives a pod a SandboxPolicy of its namespace.
 pub const POLICY_LABEL: &str = "agentbox.policy";
 
 /// What programs in containers call the host. In a sandbox these names lead to loopback, where its

@@ -13,6 +13,8 @@ pub const SANDBOXES_DIR: &str = "/run/agentboxd/sandboxes";
 pub const STAGED_DIR: &str = "/run/agentboxd/staged";
 /// What the daemon needs to take its sandboxes back after a restart.
 pub const STATE_DIR: &str = "/var/lib/agentbox";
+/// On a Kubernetes node: a copy of each SandboxPolicy, in a folder for its namespace.
+pub const CLUSTER_DIR: &str = "/var/lib/agentbox/cluster";
 /// The static program that is the first process of every sandbox. It is not under `/run`, which
 /// is often mounted `noexec`.
 pub const INIT: &str = "/var/lib/agentbox/init";

@@ -1,1 +1,3 @@
-//! agentbox on a Kubernetes cluster.
+//! agentbox on a Kubernetes cluster. `docs/kubernetes.md` is its manual.
+
+pub mod objects;
