@@ -12,7 +12,7 @@ INSTALLER = $(if $(DESTDIR),,$(AS_ROOT)) env PREFIX='$(PREFIX)' DESTDIR='$(DESTD
 # With --workspace every target gets the same features of a dependency, so none is compiled twice.
 PRODUCT = --workspace --locked --bin agentboxd --bin agentboxctl
 
-.PHONY: build run test test-unit test-e2e test-agents test-gvisor test-long test-vm test-upgrade test-cargo-install bench fuzz lint lab-assets
+.PHONY: build run test test-unit test-e2e test-agents test-cluster test-gvisor test-long test-vm test-upgrade test-cargo-install bench fuzz lint lab-assets
 .PHONY: programs install uninstall deb
 .NOTPARALLEL:
 
@@ -44,14 +44,19 @@ LABS ?= $(shell cores=$$(nproc); echo $$((cores < 16 ? cores : 16)))
 # TESTS narrows the run: make test-e2e TESTS=walls::
 E2E = cargo test --workspace --test e2e --locked \
 	--config 'target."cfg(unix)".runner = ["$(AS_ROOT)"$(RUNNER_ENV)]' --
+SLOW_CLUSTERS = cluster::slow:: cluster::service::
 test-e2e: build lab-assets
-	$(E2E) --test-threads $(LABS) --skip ::long_ --skip agents::slow:: $(TESTS)
+	$(E2E) --test-threads $(LABS) --skip ::long_ --skip agents::slow:: $(SLOW_CLUSTERS:%=--skip %) $(TESTS)
 
 # The agents at a terminal, and a profile's image.
 test-agents: build lab-assets
 	@scripts/install-packages deb agents
 	$(AS_ROOT) tests/assets/profile-base $(TARGET)/lab
 	$(E2E) --test-threads $(LABS) $(or $(TESTS),agents::slow::)
+
+# Kubernetes, with two nodes. One cluster is work enough for two cores.
+test-cluster: build lab-assets
+	$(E2E) --test-threads $$((($(LABS) + 3) / 4)) $(or $(TESTS),cluster::)
 
 # The container tests that apply under gVisor, run there.
 test-gvisor: RUNNER_ENV = , "env", "LAB_RUNTIME=runsc"
@@ -113,3 +118,4 @@ lab-assets:
 	@scripts/install-packages run demo lab
 	@tests/assets/build $(TARGET)/lab >/dev/null
 	@tests/assets/clients $(TARGET)/lab
+	@tests/cluster/install $(TARGET)/lab

@@ -8,6 +8,7 @@ mod allowed;
 mod answers;
 mod background;
 mod clients;
+mod cluster;
 mod colour;
 mod command_line;
 mod confinement;

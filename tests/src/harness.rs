@@ -35,12 +35,12 @@ pub fn run(path: &str, backend: Backend, brand: Brand, with_daemon: bool, body: 
     }
 }
 
-/// Runs `body` in a new lab that has this checkout and no daemon.
-pub fn run_with_checkout(path: &str, body: fn(&Lab)) {
+/// Runs `body` in a new lab that has these contents and no daemon.
+pub fn run_with(contents: Contents, path: &str, body: fn(&Lab)) {
     if host::is_inside() {
         body(&Lab::start(Backend::Native));
     } else {
-        rerun_in_lab(path, Contents::Checkout);
+        rerun_in_lab(path, contents);
     }
 }
 
@@ -149,7 +149,25 @@ macro_rules! with_checkout {
             #[test]
             fn native() {
                 let path = concat!(module_path!(), "::native");
-                $crate::harness::run_with_checkout(path, super::$name);
+                $crate::harness::run_with($crate::host::Contents::Checkout, path, super::$name);
+            }
+        }
+    };
+}
+
+/// Runs the function on a host with no daemon, where it can start a
+/// [`Cluster`](crate::cluster::Cluster).
+#[macro_export]
+macro_rules! with_cluster {
+    ($(#[$meta:meta])* fn $name:ident $($rest:tt)*) => {
+        $(#[$meta])*
+        fn $name $($rest)*
+
+        mod $name {
+            #[test]
+            fn kubernetes() {
+                let path = concat!(module_path!(), "::kubernetes");
+                $crate::harness::run_with($crate::host::Contents::Cluster, path, super::$name);
             }
         }
     };

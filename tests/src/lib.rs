@@ -9,6 +9,7 @@
 pub mod addresses;
 pub mod checkout;
 pub mod churn;
+pub mod cluster;
 pub mod daemon;
 pub mod denials;
 pub mod engine;

@@ -12,5 +12,5 @@ pub use crate::users::{ALICE, BOB, CAROL, ROOT};
 pub use crate::wait::eventually;
 pub use crate::{
     Lab, everywhere, on_both_backends, on_both_engines, on_container, on_gvisor, on_native,
-    on_podman, without_daemon,
+    on_podman, with_cluster, without_daemon,
 };

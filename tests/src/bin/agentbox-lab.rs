@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use agentbox_lab::Lab;
 use agentbox_lab::addresses::{A, B};
+use agentbox_lab::cluster::Cluster;
 use agentbox_lab::engine::Brand;
 use agentbox_lab::host::{self, Contents, Host, Plan};
 use agentbox_lab::sandbox::Backend;
@@ -39,7 +40,13 @@ struct Session {
     /// Give Docker the runtime for gVisor.
     #[arg(long, requires = "docker")]
     gvisor: bool,
-    /// Do not start agentboxd.
+    /// Start Kubernetes instead, with the images `lab:local` and `agentbox:local`, and install agentbox.
+    #[arg(long, conflicts_with_all = ["docker", "podman", "user"])]
+    cluster: bool,
+    /// How many nodes the cluster has.
+    #[arg(long, requires = "cluster", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=9))]
+    nodes: u8,
+    /// Do not start agentboxd, or install it in the cluster.
     #[arg(long)]
     no_daemon: bool,
     /// Run as alice, an ordinary user in the group agentbox, instead of root.
@@ -54,8 +61,11 @@ fn main() -> Result<ExitCode> {
         Task::Enter(plan) => host::enter(&plan)?,
         Task::Init(plan) => host::init(&plan)?,
         task if !host::is_inside() => {
-            let is_demo = matches!(task, Task::Demo);
-            let host = if is_demo { Host::claim_with(Contents::Product) } else { Host::claim() }?;
+            let host = Host::claim_with(match task {
+                Task::Demo => Contents::Product,
+                Task::Sh(Session { cluster: true, .. }) => Contents::Cluster,
+                _ => Contents::Clients,
+            })?;
             host::exit_code(host.rerun(env::args_os().skip(1))?.status()?)
         }
         Task::Demo => demonstrate()?,
@@ -69,8 +79,10 @@ fn run(session: &Session) -> Result<u8> {
     let mut lab = Lab::start(Backend::Native);
     lab.brand = if session.podman { Brand::Podman } else { Brand::Docker };
     lab.uses_gvisor = session.gvisor;
-    if !session.no_daemon {
-        lab.daemon.start();
+    match (session.cluster.then(|| Cluster::start(session.nodes)), session.no_daemon) {
+        (_, true) => {}
+        (Some(cluster), false) => cluster.install(),
+        (None, false) => lab.daemon.start(),
     }
     if session.docker || session.podman {
         lab.engine();

@@ -33,7 +33,7 @@ const PATH: &str = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const BASIC_TOOLS: [&str; 4] = ["curl", "ip", "nft", "setpriv"];
 const TEST_TOOLS: [&str; 6] = ["bpftool", "dig", "docker", "dockerd", "git", "iptables"];
 
-/// What a host holds. Each kind includes the ones before it.
+/// What a host holds. Each kind includes the first, and the last two include the second.
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contents {
     /// The product and the servers' certificates: enough for a native sandbox to fetch a page.
@@ -42,6 +42,8 @@ pub enum Contents {
     Clients,
     /// The sources and their build, for a [`Checkout`](crate::checkout::Checkout).
     Checkout,
+    /// Kubernetes and the manifests, for a [`Cluster`](crate::cluster::Cluster).
+    Cluster,
 }
 
 /// What the stages of a starting host pass on.

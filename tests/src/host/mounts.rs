@@ -9,7 +9,7 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
 use super::cgroups::hierarchies;
 use super::{Contents, Plan, binaries};
-use crate::paths::{LAB_FILES, SERVICE_CLIENTS, cargo_home};
+use crate::paths::{CLUSTER_FILES, LAB_FILES, SERVICE_CLIENTS, cargo_home};
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 const EMPTIED: [(&str, &str); 7] = [
@@ -38,8 +38,10 @@ pub(super) fn set_up(plan: &Plan) -> Result<PathBuf> {
     install_programs(&plan.assets)?;
     lend_toolchain()?;
     lend_service_clients(&plan.assets.with_file_name("clients"))?;
-    if plan.contents == Contents::Checkout {
-        lend_checkout()?;
+    match plan.contents {
+        Contents::Checkout => lend_checkout()?,
+        Contents::Cluster => lend_cluster(&plan.assets.with_file_name("kubernetes"))?,
+        Contents::Product | Contents::Clients => {}
     }
 
     for (folder, mode) in EMPTIED {
@@ -100,6 +102,20 @@ fn lend_checkout() -> Result<()> {
     let registry = cargo_home().join("registry");
     for (source, name) in [(sources, "sources"), (binaries()?, "built"), (registry, "registry")] {
         let target = format!("{LAB_FILES}/checkout/{name}");
+        fs::create_dir_all(&target)?;
+        bind_read_only(source, &target)?;
+    }
+    Ok(())
+}
+
+fn lend_cluster(programs: &Path) -> Result<()> {
+    let tests = Path::new(env!("CARGO_MANIFEST_DIR"));
+    for (source, name) in [
+        (tests.join("cluster"), "scripts"),
+        (programs.to_owned(), "kubernetes"),
+        (tests.join("../kubernetes"), "manifests"),
+    ] {
+        let target = format!("{CLUSTER_FILES}/{name}");
         fs::create_dir_all(&target)?;
         bind_read_only(source, &target)?;
     }
