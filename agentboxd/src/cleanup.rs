@@ -35,8 +35,10 @@ pub async fn run(logs: bool) -> Result<()> {
         systemd.stop("agentboxd.socket").await.unwrap_or_else(|error| log::debug!("{error:#}"));
     }
     let folders = [bpffs::PINS, STATE_DIR, RUN_DIR].into_iter().chain(logs.then_some(LOG_DIR));
-    let remove = |folder| {
-        or_absent(fs::remove_dir_all(folder)).with_context(|| format!("cannot remove {folder}"))
+    let remove = |folder| match or_absent(fs::remove_dir_all(folder)) {
+        // A mount point, as in the daemon's container on a Kubernetes node. It is empty now.
+        Err(_) if fs::read_dir(folder).is_ok_and(|mut left| left.next().is_none()) => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {folder}")),
     };
     let results = [cgroups.remove_all().await, nft::delete_table(), apparmor::unload()]
         .into_iter()
@@ -53,6 +55,9 @@ pub async fn run(logs: bool) -> Result<()> {
 /// The sandboxes that have processes, as far as can be told without a daemon.
 fn living_sandboxes(cgroups: &Cgroups) -> Vec<String> {
     let is_alive = |id: &SandboxId| match Record::load(id) {
+        Ok(Some(Record { adopted: Some(adopted), pod: Some(_), .. })) => {
+            cgroups.open(&adopted.cgroup).is_ok_and(|cgroup| cgroup.is_populated())
+        }
         Ok(Some(Record { adopted: Some(_), holder, .. })) => holder.is_alive(),
         Err(_) if bpffs::container_pins(id).exists() => true,
         _ => cgroups.open(&slice::path_of(id)).is_ok_and(|cgroup| cgroup.is_populated()),

@@ -38,6 +38,8 @@ pub enum Fault {
     Record,
     /// It does not follow the administrator's files.
     Fleet,
+    /// It does not follow its SandboxPolicy.
+    Object,
     /// The walls may differ from its policy.
     Walls,
     /// A timed change to its policy is overdue.

@@ -2,7 +2,9 @@
 
 use zbus::{Fd, OwnedFd};
 
-use crate::{Adoption, BrokerRefusal, Lease, Mask, Notice, Request, SandboxStatus, Usage};
+use crate::{
+    Adoption, BrokerRefusal, Lease, Mask, Notice, Request, SandboxStatus, Usage, pod::PodDenial,
+};
 
 /// The daemon's name on a bus.
 pub const BUS_NAME: &str = "org.agentbox.Daemon1";
@@ -55,6 +57,22 @@ pub trait Daemon {
     /// For root only. If a container with this named policy needs a CA: a new folder to mount
     /// read-only at [`SANDBOX_DIR`](crate::paths::SANDBOX_DIR), which `adopt` fills. Otherwise empty.
     fn stage_view(&self, policy: &str) -> Result<String, Error>;
+
+    /// For root only. The folder that each container of an adopted pod mounts read-only at
+    /// [`SANDBOX_DIR`](crate::paths::SANDBOX_DIR), and whether the pod has a CA.
+    fn pod_view(&self, uid: &str) -> Result<(String, bool), Error>;
+
+    /// For root only. Checks that a further container of a pod is within the pod's sandbox. After an
+    /// error it must not run.
+    fn join_pod(&self, container: &Adoption) -> Result<(), Error>;
+
+    /// For root only. Gives the pods that name this SandboxPolicy the node's present
+    /// [copy](crate::pod::PodPolicy) of it.
+    fn reload_pod_policy(&self, namespace: &str, name: &str) -> Result<(), Error>;
+
+    /// For root only. Waits for the next denial that is to become an event. Their rate is bounded.
+    #[zbus(no_autostart)]
+    fn next_pod_denial(&self) -> Result<PodDenial, Error>;
 
     /// Reads the administrator's files again. For root only. If one is bad, nothing changes.
     fn reload(&self) -> Result<(), Error>;

@@ -1,4 +1,4 @@
-//! Connecting to the daemon. Every call but `NextNotice` has a timeout; the handshake's is left to
+//! Connecting to the daemon. Every call but the long polls has a timeout; the handshake's is left to
 //! the caller.
 
 use std::{os::unix::net::UnixStream, time::Duration};

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use zbus::{DeserializeDict, OwnedFd, SerializeDict, Type};
 
-use crate::{SandboxId, SandboxName, gvisor};
+use crate::{SandboxId, SandboxName, gvisor, pod::Pod};
 
 /// What confines the workload's files and processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Type)]
@@ -98,7 +98,7 @@ pub struct BrokerRefusal {
 }
 
 /// Asks the daemon to confine a container that an engine started by itself.
-#[derive(Clone, Debug, SerializeDict, DeserializeDict, Type)]
+#[derive(Clone, Debug, Default, SerializeDict, DeserializeDict, Type)]
 #[zbus(signature = "a{sv}")]
 pub struct Adoption {
     /// The engine's id for the container.
@@ -121,6 +121,8 @@ pub struct Adoption {
     pub trusted_files: Option<Vec<String>>,
     /// Given only by agentbox's runtime for gVisor, which also arms the containers of sandboxes.
     pub gvisor: Option<gvisor::Setup>,
+    /// The pod that the container is part of. Its `policy` is then a SandboxPolicy of that namespace.
+    pub pod: Option<Pod>,
 }
 
 /// A running sandbox.
@@ -157,9 +159,9 @@ pub struct SandboxStatus {
     pub denials: u64,
     /// Denials that could only be counted.
     pub lost: u64,
-    /// For an adopted container, the name of its policy.
+    /// For an adopted container, the name of its policy; for a pod, `NAMESPACE/NAME`.
     pub policy: Option<String>,
-    /// For an adopted container, the engine's id.
+    /// For an adopted container, the engine's id; for a pod, that of its pause container.
     pub container: Option<String>,
     /// What weakens its confinement, each as `keyword: explanation`.
     pub flags: Vec<String>,

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, os::fd::AsFd, sync::Arc, time::Duration};
 
 use agentbox_api::{
     Adoption, Backend, BrokerRefusal, Error, Lease, Mask, Notice, Request, SandboxStatus, Usage,
+    pod::PodDenial,
 };
 use agentbox_policies::{MAX_RULES, Network, Rule};
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -21,7 +22,7 @@ use crate::{
         broker,
         change::PolicyEditor,
         create::create,
-        init, masks, ports,
+        init, masks, pods, ports,
         reload::reload,
         remove::{remove, remove_unmanaged},
         time_limit,
@@ -128,6 +129,45 @@ impl Interface {
     ) -> Result<String, Error> {
         let folder = stage_view(&self.root(bus, &call).await?.config.fleet(), policy);
         Ok(folder.map_err(failed)?.unwrap_or_default().display().to_string())
+    }
+
+    async fn pod_view(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        uid: &str,
+    ) -> Result<(String, bool), Error> {
+        let (folder, has_ca) = pods::view(&*self.root(bus, &call).await?, uid).map_err(failed)?;
+        Ok((folder.display().to_string(), has_ca))
+    }
+
+    async fn join_pod(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        container: Adoption,
+    ) -> Result<(), Error> {
+        pods::join(&*self.root(bus, &call).await?, container).await.map_err(failed)
+    }
+
+    async fn reload_pod_policy(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        namespace: &str,
+        name: &str,
+    ) -> Result<(), Error> {
+        let supervisor = self.root(bus, &call).await?;
+        pods::reload(&supervisor, |pod| pod.identity.namespace == namespace && pod.policy == name)
+    }
+
+    async fn next_pod_denial(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+    ) -> Result<PodDenial, Error> {
+        let denial = self.root(bus, &call).await?.denial_sinks.pod_events.next().await;
+        denial.ok_or_else(|| Error::Failed("agentboxd is stopping".into()))
     }
 
     async fn reload(

@@ -1,16 +1,17 @@
 //! What a denied process is told. An agent reads this, so it says what was blocked, that trying
 //! again is pointless, and what to ask for.
 
-use agentbox_api::{SandboxName, log::Kind};
+use agentbox_api::log::Kind;
 use agentbox_policies::{Destination, DomainName, Host, Protocol, Reason};
 
 use super::event::Denial;
+use crate::policy::Remedy;
 
 const POLICY: &str = "is blocked by this sandbox's network policy";
 const FINAL: &str = "Retrying or another route will not help.";
 
 /// `None` where a line would mislead: nothing failed, or the program did not ask for that name.
-pub fn line(denial: &Denial, sandbox: &SandboxName, needs_sudo: bool) -> Option<String> {
+pub fn line(denial: &Denial, remedy: &Remedy) -> Option<String> {
     if denial.kind == Kind::Inbound || !denial.enforced && denial.reason != Reason::Outage {
         return None;
     }
@@ -27,17 +28,13 @@ pub fn line(denial: &Denial, sandbox: &SandboxName, needs_sudo: bool) -> Option<
         _ => what,
     };
     let address = denial.address.map(|address| address.to_string()).unwrap_or_default();
-    let sudo = if needs_sudo { "sudo " } else { "" };
-    let run = |command: String| {
-        format!("If you need it, ask the user to run: {sudo}agentboxctl {command}")
-    };
+    let ask = |change: String| format!("If you need it, ask the user to {change}");
     let allow = |rule: &str| match &denial.name {
         Some(name) if !name.is_hostname() => "No rule can allow a name of this form.".into(),
-        // Brackets and braces are patterns to the shell.
-        _ if rule.starts_with(['[', '{']) => run(format!("allow {sandbox} '{rule}'")),
-        // Without a dot, `allow` would take the name for that of a preset, if there is one.
-        _ if !rule.contains(['.', ':']) => run(format!("allow {sandbox} {rule}.")),
-        _ => run(format!("allow {sandbox} {rule}")),
+        _ if rule.starts_with("host:") && matches!(remedy, Remedy::Object(_)) => {
+            "No rule lets a pod reach its node's loopback.".into()
+        }
+        _ => ask(remedy.allow(rule)),
     };
     // A bare name opens both web ports, and a site that is asked on one redirects to the other.
     let is_web =
@@ -61,7 +58,7 @@ pub fn line(denial: &Denial, sandbox: &SandboxName, needs_sudo: bool) -> Option<
         ),
         Reason::UnlistedRequest => {
             let advice = denial.rule.as_ref().map(|rule| allow(&rule.to_string()));
-            let advice = advice.unwrap_or_else(|| run(format!("edit {sandbox}")));
+            let advice = advice.unwrap_or_else(|| ask(remedy.edit()));
             format!("{what} {POLICY}: the host is allowed, but not this request. {FINAL} {advice}")
         }
         Reason::SearchSuffix | Reason::MalformedQuery | Reason::UnlistedInbound => return None,
@@ -86,7 +83,7 @@ pub fn line(denial: &Denial, sandbox: &SandboxName, needs_sudo: bool) -> Option<
                 .rule
                 .as_ref()
                 .map_or("a deny rule".into(), |rule| format!("the deny rule {rule}"));
-            let edit = run(format!("edit {sandbox}"));
+            let edit = ask(remedy.edit());
             format!("{what} {POLICY}: {rule} forbids it on purpose. {FINAL} {edit}")
         }
         Reason::PrivateAddress => format!(
@@ -172,7 +169,19 @@ mod tests {
     use super::*;
 
     fn told(denial: &Denial) -> Option<String> {
-        line(denial, &"calm-otter".parse().unwrap(), false)
+        line(denial, &Remedy::Command { sandbox: "calm-otter".parse().unwrap(), sudo: false })
+    }
+
+    #[test]
+    fn a_pod_is_told_which_object_to_change() {
+        let denial = Denial {
+            name: "example.net".parse().ok(),
+            ..Denial::new(Kind::Dns, Reason::UnlistedName)
+        };
+        let told = line(&denial, &Remedy::Object(Some("shop/web".into()))).unwrap();
+        assert!(
+            told.ends_with("ask the user to allow example.net in the SandboxPolicy shop/web\n")
+        );
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod event;
 mod line;
 mod log;
 mod notices;
+mod pod_events;
 mod recorder;
 
 pub use self::{

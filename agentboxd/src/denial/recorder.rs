@@ -6,11 +6,18 @@ use agentbox_api::SandboxName;
 use parking_lot::Mutex;
 
 use super::{
-    announce::Announcer, archive::Archive, companions::Companions, event::Denial, line::line,
+    announce::Announcer,
+    archive::Archive,
+    companions::Companions,
+    event::Denial,
+    line::line,
     log::RunLog,
+    pod_events::{PodEvents, PodReporter},
 };
 use crate::{
+    clock,
     health::Health,
+    policy::Remedy,
     store::{DenialsView, Record, record::DenialCounts},
 };
 
@@ -21,12 +28,18 @@ const MAX_ANNOUNCED_A_SECOND: u32 = 20;
 pub struct DenialSinks {
     pub announcer: Announcer,
     pub archive: Mutex<Archive>,
+    pub pod_events: PodEvents,
     health: Arc<Health>,
 }
 
 impl DenialSinks {
     pub fn new(health: Arc<Health>) -> Self {
-        Self { announcer: Announcer::new(), archive: Mutex::default(), health }
+        Self {
+            announcer: Announcer::new(),
+            archive: Mutex::default(),
+            pod_events: PodEvents::new(),
+            health,
+        }
     }
 }
 
@@ -35,8 +48,8 @@ pub struct DenialRecorder {
     pub log: RunLog,
     name: SandboxName,
     owner: u32,
-    /// A labelled container is root's, whoever started it.
-    needs_sudo: bool,
+    remedy: Remedy,
+    pod: Option<Box<PodReporter>>,
     companions: Companions,
     view: DenialsView,
     counts: DenialCounts,
@@ -51,7 +64,8 @@ impl DenialRecorder {
             log: RunLog::new(record.owner, record.log_name(), record.rules.network.clone()),
             name: record.name.clone(),
             owner: record.owner,
-            needs_sudo: record.adopted.is_some(),
+            remedy: record.remedy(),
+            pod: record.pod.as_ref().map(|it| PodReporter::new(it.identity.clone()).into()),
             companions: Companions::default(),
             view,
             counts: record.tally,
@@ -66,7 +80,7 @@ impl DenialRecorder {
 
     /// The line that explains a denial, if it is to have one.
     pub fn line(&self, denial: &Denial) -> Option<String> {
-        line(denial, &self.name, self.needs_sudo)
+        line(denial, &self.remedy)
     }
 
     /// Logs a denial. Returns the line that explains it to its process, if it is to get one.
@@ -83,6 +97,9 @@ impl DenialRecorder {
                 && let Err(error) = self.view.add(&entry, line.trim_end())
             {
                 log::debug!("{}: {error:#}", self.name);
+            }
+            if let Some(pod) = &mut self.pod {
+                pod.report(&self.sinks.pod_events, &entry, line.as_deref(), clock::now());
             }
             if self.announced < MAX_ANNOUNCED_A_SECOND {
                 self.announced += 1;

@@ -1,6 +1,11 @@
 //! The addresses of a namespace's own interfaces.
 
-use std::{io, net::IpAddr, os::fd::OwnedFd, sync::Arc};
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    os::fd::OwnedFd,
+    sync::Arc,
+};
 
 use rustix::{
     io::Errno,
@@ -15,6 +20,15 @@ pub fn list() -> io::Result<Vec<IpAddr>> {
         v4.or_else(|| address.as_sockaddr_in6().map(|address| address.ip().into()))
     });
     Ok(addresses.collect())
+}
+
+/// The address from which the calling thread's namespace would connect to `to`. Nothing is sent.
+pub fn source_for(to: IpAddr) -> io::Result<IpAddr> {
+    let any =
+        if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind(SocketAddr::new(any, 0))?;
+    socket.connect((to, 9))?;
+    Ok(socket.local_addr()?.ip())
 }
 
 /// The host's addresses at one moment.

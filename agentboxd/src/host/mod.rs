@@ -22,4 +22,4 @@ pub mod slice;
 pub mod sys;
 pub mod systemd;
 pub mod usage;
-mod wait;
+pub mod wait;

@@ -28,11 +28,13 @@ pub fn read(process: Process, root: &str, files: &[String], user: u32) -> Vec<Ve
         |path: &str| process.read_inside(root, path, user).ok().filter(|it| !it.is_empty());
     let texts =
         (files.iter().filter_map(|path| inside(path))).chain(BUNDLES.into_iter().find_map(inside));
+    distinct(texts.flat_map(|text| certificates(&text)).chain(of_host()))
+}
+
+/// Each once, and as many as a bundle may hold.
+pub fn distinct(certificates: impl Iterator<Item = Vec<u8>>) -> Vec<Vec<u8>> {
     let (mut seen, mut bytes) = (HashSet::new(), 0);
-    let distinct = texts
-        .flat_map(|text| certificates(&text))
-        .chain(of_host())
-        .filter(|it| seen.insert(it.clone()));
+    let distinct = certificates.filter(|it| seen.insert(it.clone()));
     let fits = |certificate: &Vec<u8>| {
         bytes += certificate.len();
         bytes <= MAX_BYTES

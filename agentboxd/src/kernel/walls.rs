@@ -181,8 +181,8 @@ impl Walls {
     }
 
     /// Lets in the callers that `policy` allows. Only the hooks judge those.
-    pub fn set_inbound(&mut self, policy: &Policy, now: Moment) -> Result<()> {
-        self.set_networks(Target::Inbound, policy.networks(now))
+    pub fn set_inbound(&mut self, callers: Vec<(IpNet, Ports)>) -> Result<()> {
+        self.set_networks(Target::Inbound, callers)
     }
 
     /// Replaces the grants of one `kind`.

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use agentbox_api::Backend;
-use agentbox_policies::{Moment, Network};
+use agentbox_policies::{DomainName, Moment, Network};
 
 use super::{
     bindings::{BindingTable, CnameChain, DnsBinding},
@@ -38,6 +38,7 @@ pub struct Fixture {
     pub bindings: BindingTable,
     pub hosts: Hosts,
     pub own_addresses: Vec<IpAddr>,
+    pub search: Vec<DomainName>,
 }
 
 impl Fixture {
@@ -48,6 +49,7 @@ impl Fixture {
             bindings: BindingTable::new(4, RETENTION),
             hosts: Hosts::default(),
             own_addresses: Vec::new(),
+            search: Vec::new(),
         }
     }
 
@@ -61,6 +63,7 @@ impl Fixture {
             bindings: &self.bindings,
             hosts: &self.hosts,
             own_addresses: &self.own_addresses,
+            search: &self.search,
             host_addresses: HostAddresses::Known([HOST].into()),
             now: NOW,
         }

@@ -5,7 +5,7 @@ use std::{
     net::IpAddr,
 };
 
-use agentbox_policies::{DomainName, Moment, Ports};
+use agentbox_policies::{DomainName, Moment, Ports, is_private_address};
 use ipnet::IpNet;
 
 use super::{bindings::CnameChain, inputs::Inputs};
@@ -75,7 +75,12 @@ impl Grants {
         }
         // A server name has no expiry. Its address has one, so a renewal writes only the address.
         if !ports.is_empty() {
-            merge(&mut self.server_names, Target::Name(address, chain.origin().clone()), ports);
+            let short = inputs.search.iter().filter_map(|it| chain.origin().strip_suffix(it));
+            // A pod's author chooses the search list, and a public address may serve other sites.
+            let short = short.filter(|it| !it.looks_complete() || is_private_address(address));
+            for name in short.chain([chain.origin().clone()]) {
+                merge(&mut self.server_names, Target::Name(address, name), ports.clone());
+            }
         }
     }
 }
@@ -189,5 +194,20 @@ mod tests {
 
         let changed = fixture.bindings.take_evicted(|_| false).into_iter().collect();
         assert!(of_addresses(&fixture.inputs(), &changed).addresses[&SERVER].is_empty());
+    }
+
+    #[test]
+    fn a_listed_name_may_be_given_without_its_search_domain() {
+        let is_named = |listed: &str, search: &str, address, name: &str| {
+            let mut fixture = Fixture::new(&format!("allow: [{listed}]"));
+            fixture.search = vec![search.parse().unwrap()];
+            fixture.bind(listed, address, 2000);
+            let target = Target::Name(address, name.parse().unwrap());
+            all(&fixture.inputs()).server_names.contains_key(&target)
+        };
+        let (service, cluster_ip) = ("web.dev.svc.cluster.local", [10, 96, 0, 7].into());
+        assert!(is_named(service, "dev.svc.cluster.local", cluster_ip, "web"));
+        assert!(is_named(service, "svc.cluster.local", cluster_ip, "web.dev"));
+        assert!(!is_named("other.org.example.com", "example.com", SERVER, "other.org"));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use agentbox_policies::{Moment, Policy, Ports, Refusal};
+use agentbox_policies::{DomainName, Moment, Policy, Ports, Refusal};
 
 use super::{
     bindings::{BindingTable, CnameChain},
@@ -17,6 +17,8 @@ pub struct Inputs<'a> {
     pub hosts: &'a Hosts,
     /// A container's own addresses, which it may use like its loopback.
     pub own_addresses: &'a [IpAddr],
+    /// A pod's search domains, by which it may call a Service `web`.
+    pub search: &'a [DomainName],
     pub host_addresses: HostAddresses,
     pub now: Moment,
 }

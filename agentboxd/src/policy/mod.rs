@@ -14,6 +14,7 @@ pub mod grants;
 mod inputs;
 pub mod lookup;
 mod parse;
+mod remedy;
 pub mod route;
 pub mod upstream;
 
@@ -24,4 +25,5 @@ pub use self::{
     grants::Target,
     inputs::Inputs,
     parse::parse_network,
+    remedy::Remedy,
 };

@@ -3,7 +3,7 @@
 //! [`crate::policy`] computes the grants. This owns what they are computed from, and writes them.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     mem,
     net::{IpAddr, SocketAddr},
     sync::Arc,
@@ -44,7 +44,15 @@ pub struct Firewall {
     hosts: Arc<Hosts>,
     /// A container's own addresses.
     own_addresses: Vec<IpAddr>,
+    pod: Option<Box<PodNetwork>>,
     host_network: Arc<HostNetwork>,
+}
+
+/// What a pod has beyond a container.
+struct PodNetwork {
+    search: Vec<DomainName>,
+    /// These may call any port, whatever the policy and the ceiling say: probes come from them.
+    node_addresses: Vec<IpAddr>,
 }
 
 impl Firewall {
@@ -64,7 +72,12 @@ impl Firewall {
             (None, Backend::Container) => Default::default(),
             (None, Backend::Native) => (host_network.hosts(), Vec::new()),
         };
+        let pod = record.pod.as_ref().map(|pod| PodNetwork {
+            search: record.container.iter().flat_map(|it| it.resolv_conf.search.clone()).collect(),
+            node_addresses: pod.node_addresses.clone(),
+        });
         Self {
+            pod: pod.map(Box::new),
             walls,
             needs_repair: None,
             owns_table: false,
@@ -90,6 +103,7 @@ impl Firewall {
             bindings: &self.bindings,
             hosts: &self.hosts,
             own_addresses: &self.own_addresses,
+            search: self.pod.as_ref().map_or(&[], |pod| &pod.search),
             host_addresses: self.host_network.addresses(),
             now: clock::now(),
         }
@@ -104,6 +118,9 @@ impl Firewall {
     pub fn set_container(&mut self, container: &Container) -> Result<()> {
         self.hosts = Arc::new(container.hosts.clone());
         self.own_addresses.clone_from(&container.addresses);
+        if let Some(pod) = &mut self.pod {
+            pod.search.clone_from(&container.resolv_conf.search);
+        }
         self.apply()
     }
 
@@ -121,9 +138,16 @@ impl Firewall {
         let inputs = self.inputs();
         let (Grants { addresses, server_names }, now) = (grants::all(&inputs), inputs.now);
         self.walls.set_inspected_ports(&Ports::of_rules(&self.policy.inspected_hosts))?;
-        self.walls.set_inbound(&self.policy.inbound, now)?;
+        let node = self.node_addresses().iter().map(|&it| (it.into(), Ports::everything()));
+        let callers =
+            BTreeMap::from_iter(self.policy.inbound.networks(now).into_iter().chain(node));
+        self.walls.set_inbound(callers.into_iter().collect())?;
         self.walls.set_names(server_names, |_| true)?;
         self.walls.set_policy(&self.policy.enforced, addresses, now)
+    }
+
+    fn node_addresses(&self) -> &[IpAddr] {
+        self.pod.as_ref().map_or(&[], |pod| &pod.node_addresses)
     }
 
     /// See [`lookup::check_name`].
@@ -204,7 +228,10 @@ impl Firewall {
         for connection in namespace.connections.list(&self.cgroup.subtree())? {
             let to = connection.remote();
             let needed_a_rule = !connection.is_local() || is_host_port(to);
-            let is_admitted = || self.policy.admit_caller(to.ip(), connection.port(), now).is_ok();
+            let is_admitted = || {
+                self.policy.admit_caller(to.ip(), connection.port(), now).is_ok()
+                    || self.node_addresses().contains(&to.ip().to_canonical())
+            };
             if needed_a_rule && !self.walls.keeps_open(to, Protocol::Tcp, now) && !is_admitted() {
                 namespace.connections.abort(connection, &self.cgroup);
             }

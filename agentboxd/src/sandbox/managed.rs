@@ -91,7 +91,7 @@ impl Sandbox {
         })
     }
 
-    /// Whether it is a labelled container, which its engine started.
+    /// Whether it is a labelled container or a pod, which its engine started.
     pub fn is_adopted(&self) -> bool {
         self.record.lock().adopted.is_some()
     }
@@ -181,7 +181,7 @@ impl Sandbox {
     /// failure only makes [`Self::is_view_stale`] true.
     pub fn write_view(&self) {
         let record = self.record.lock();
-        let written = self.policy_view.write(&self.name, &record.rules.effective());
+        let written = self.policy_view.write(&record);
         let written = written.and_then(|()| record.identity().save_once());
         let was_stale = self.is_view_stale.swap(written.is_err(), Relaxed);
         if let Some(error) = written.err().filter(|_| !was_stale) {

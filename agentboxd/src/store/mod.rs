@@ -4,6 +4,7 @@ mod identity;
 pub mod install;
 mod journal;
 pub mod paths;
+pub mod pod_policy;
 pub mod record;
 mod record_file;
 pub mod staged;

@@ -5,7 +5,11 @@
 
 use std::{fs, net::IpAddr, path::PathBuf, time::Duration};
 
-use agentbox_api::{Backend, SandboxId, SandboxName, gvisor, log::FileName};
+use agentbox_api::{
+    Backend, SandboxId, SandboxName, gvisor,
+    log::FileName,
+    pod::{Pod, PodPolicy},
+};
 use agentbox_init::link::Token;
 use agentbox_policies::Rules;
 use anyhow::{Context, Result, bail};
@@ -20,6 +24,7 @@ use crate::{
         process::Process,
         slice,
     },
+    policy::Remedy,
 };
 
 const VERSION: u32 = 1;
@@ -58,6 +63,31 @@ pub struct Record {
     /// Known once agentbox's runtime has reported the latest start.
     #[serde(default)]
     pub gvisor: Option<Gvisor>,
+    #[serde(default)]
+    pub pod: Option<AdoptedPod>,
+}
+
+/// A Kubernetes pod. Its holder is its pause container.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AdoptedPod {
+    pub identity: Pod,
+    /// The name in its annotation. Empty if it has none.
+    pub policy: String,
+    /// That of the SandboxPolicy in force. Empty if there is none.
+    pub revision: String,
+    /// The addresses from which the node's probes come.
+    pub node_addresses: Vec<IpAddr>,
+}
+
+impl AdoptedPod {
+    /// Its policy as `NAMESPACE/NAME`, if its annotation could name one.
+    pub fn object(&self) -> Option<String> {
+        self.policy_path().map(|_| format!("{}/{}", self.identity.namespace, self.policy))
+    }
+
+    pub fn policy_path(&self) -> Option<PathBuf> {
+        PodPolicy::path(&self.identity.namespace, &self.policy)
+    }
 }
 
 /// A container under gVisor.
@@ -154,6 +184,7 @@ impl Record {
             trusts_ca: false,
             trusted_files: Vec::new(),
             gvisor: None,
+            pod: None,
         }
     }
 
@@ -189,6 +220,19 @@ impl Record {
             started: self.started,
             holder: Some(self.holder),
             cgroup: adopted.unwrap_or_else(|| slice::path_of(&self.id)),
+        }
+    }
+
+    /// Whether it is a container that has stopped. A pod's other containers can outlive its holder.
+    pub fn is_stopped_container(&self) -> bool {
+        self.adopted.is_some() && self.pod.is_none() && !self.holder.is_alive()
+    }
+
+    /// Who can change its policy, and how.
+    pub fn remedy(&self) -> Remedy {
+        match &self.pod {
+            Some(pod) => Remedy::Object(pod.object()),
+            None => Remedy::Command { sandbox: self.name.clone(), sudo: self.adopted.is_some() },
         }
     }
 

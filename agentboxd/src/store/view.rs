@@ -7,12 +7,11 @@ use std::{
     path::PathBuf,
 };
 
-use agentbox_api::{SandboxId, SandboxName, log::Entry};
-use agentbox_policies::Network;
+use agentbox_api::{SandboxId, log::Entry, pod::REVISION_FILE};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::paths;
+use super::{paths, record::Record};
 use crate::host::files;
 
 /// When `denials.jsonl` passes this, its older half goes.
@@ -33,13 +32,19 @@ pub fn create_view(id: &SandboxId, owner: u32) -> Result<(PolicyView, DenialsVie
 pub struct PolicyView(PathBuf);
 
 impl PolicyView {
-    pub fn write(&self, name: &SandboxName, network: &Network) -> Result<()> {
+    pub fn write(&self, record: &Record) -> Result<()> {
+        let change = match record.pod {
+            Some(_) => format!("\n# {}", record.remedy().edit()),
+            None => format!(" run\n# agentboxctl allow {} HOST", record.name),
+        };
         let text = format!(
-            "# What this sandbox may reach. It cannot be changed from inside: ask the user to run\n\
-             # agentboxctl allow {name} HOST\n{}",
-            network.to_yaml()
+            "# What this sandbox may reach. It cannot be changed from inside: ask the user to\
+             {change}\n{}",
+            record.rules.effective().to_yaml()
         );
-        files::replace(&self.0, text.as_bytes(), 0o644)
+        files::replace(&self.0, text.as_bytes(), 0o644)?;
+        let Some(pod) = &record.pod else { return Ok(()) };
+        files::replace(&self.0.with_file_name(REVISION_FILE), pod.revision.as_bytes(), 0o644)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Containers that an engine started by itself, and that a label gives a policy.
+//! Containers that an engine started by itself, and that a label gives a policy; and pods.
 
 use std::{
     fmt,
@@ -8,7 +8,7 @@ use std::{
 };
 
 use agentbox_api::{Adoption, Backend, SandboxName};
-use agentbox_policies::{Mode, Rules};
+use agentbox_policies::Rules;
 use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -16,10 +16,11 @@ use tokio::task::spawn_blocking;
 use super::{
     activate::{activate, register},
     arming::NameFiles,
-    change::UNKNOWN_POLICY,
+    change::{NO_OBJECT, PolicyEditor, UNKNOWN_POLICY},
     gvisor,
     inspection::ca,
     parts::Supervisor,
+    pods,
     remove::remove,
 };
 use crate::{
@@ -31,7 +32,11 @@ use crate::{
     kernel::maps::Maps,
     policy::{CompiledPolicy, Fleet},
     sandbox::Sandbox,
-    store::{Record, RecordFile, record::Adopted, staged},
+    store::{
+        Record, RecordFile, pod_policy,
+        record::{Adopted, AdoptedPod},
+        staged,
+    },
 };
 
 /// Where Docker's resolver listens in a container on a network of the user's.
@@ -83,12 +88,21 @@ pub async fn adopt(supervisor: &Arc<Supervisor>, adoption: Adoption, stage: Stag
     let root = adoption.root.as_deref().unwrap_or_default();
     let is_confinable = adoption.gvisor.is_some() || !runtime::has_own_kernel(process, root)?;
     ensure!(is_confinable, Unconfinable(runtime::OWN_KERNEL.into()));
-    let path = own_cgroup(&path, &adoption.container).ok_or_else(|| {
+    let own = match &adoption.pod {
+        Some(pod) => pods::cgroup_of(pod, &path),
+        None => own_cgroup(&path, &adoption.container),
+    };
+    let path = own.ok_or_else(|| {
         Unconfinable(format!(
             "the container has no cgroup of its own in the v2 hierarchy: it is in {path}"
         ))
     })?;
     let cgroup = kernel.cgroups.open(&path)?;
+    let pod = match &adoption.pod {
+        Some(pod) => Some(pods::describe(pod, &adoption.policy, process).await?),
+        None => None,
+    };
+    let is_pod = pod.is_some();
 
     // The runtime and the engine's start event both report each start, and may do so at once.
     let _adoptions = supervisor.adoption_lock.lock().await;
@@ -111,16 +125,20 @@ pub async fn adopt(supervisor: &Arc<Supervisor>, adoption: Adoption, stage: Stag
     let is_fresh = gvisor.is_some()
         || stage == Stage::Created
             && MountTable::read(process.pid).has_engines_hosts_file(root, &adoption.container);
-    if !is_fresh {
+    // A pod's author could give an allowed name any address, by `hostAliases` or `dnsConfig`.
+    if !is_fresh || is_pod {
         files.hosts = Hosts::default();
     }
     let host_addresses = supervisor.host_network.addresses();
-    files.resolv_conf.servers.retain(|server| is_engines_resolver(server, stage, &host_addresses));
+    files
+        .resolv_conf
+        .servers
+        .retain(|server| !is_pod && is_engines_resolver(server, stage, &host_addresses));
 
     let fleet = supervisor.config.fleet();
     let has_resolver = !files.resolv_conf.servers.is_empty();
     // What cannot be confined does not run.
-    let sandbox = match build(supervisor, &adoption, process, &cgroup, &fleet, has_resolver) {
+    let sandbox = match build(supervisor, &adoption, process, &cgroup, &fleet, has_resolver, pod) {
         Ok(sandbox) => sandbox,
         Err(error) => return cgroup.kill().await.and(Err(error)),
     };
@@ -133,16 +151,20 @@ pub async fn adopt(supervisor: &Arc<Supervisor>, adoption: Adoption, stage: Stag
         remove(supervisor, &sandbox).await;
         return Err(error);
     }
-    if adoption.view.is_none() && sandbox.record.lock().trusts_ca {
+    if !is_pod && adoption.view.is_none() && sandbox.record.lock().trusts_ca {
         ca::replace_usual_bundle(&sandbox, process, root).await;
     }
 
-    match fleet.policies.get(&adoption.policy) {
-        None => sandbox.flag(UNKNOWN_POLICY),
-        Some(network) if network.mode == Mode::Audit => {
+    // A change that came while it was armed found no pod. A failure is reported as a problem.
+    let _ = PolicyEditor::new(&sandbox, &supervisor.config, &supervisor.health).follow_object();
+    let revision = sandbox.record.lock().pod.as_ref().map(|pod| pod.revision.clone());
+    match revision {
+        Some(revision) if revision.is_empty() => sandbox.flag(NO_OBJECT),
+        None if !fleet.policies.contains_key(&adoption.policy) => sandbox.flag(UNKNOWN_POLICY),
+        _ if sandbox.is_audited() => {
             log::warn!("{} is in audit mode: its policy is not enforced", sandbox.name);
         }
-        Some(_) => {}
+        _ => {}
     }
     if stage != Stage::Created {
         sandbox.flag(UNGATED);
@@ -164,15 +186,17 @@ fn is_engines_resolver(server: &SocketAddr, stage: Stage, host: &HostAddresses) 
 
 /// A folder for a container with this named policy to mount, if it will have a CA.
 pub fn stage_view(fleet: &Fleet, policy: &str) -> Result<Option<PathBuf>> {
-    let (_, policy) = compile(fleet, policy)?;
+    let policy = compile(&named(fleet, policy), fleet)?;
     (!policy.inspected_hosts.is_empty()).then(staged::create).transpose()
 }
 
 /// An unknown name gives a policy that allows nothing.
-fn compile(fleet: &Fleet, name: &str) -> Result<(Rules, CompiledPolicy)> {
-    let rules = fleet.policies.get(name).cloned().unwrap_or_default().into();
-    let policy = CompiledPolicy::new(&rules, Backend::Container, fleet, clock::now());
-    Ok((rules, policy.map_err(|error| anyhow!(error))?))
+fn named(fleet: &Fleet, name: &str) -> Rules {
+    fleet.policies.get(name).cloned().unwrap_or_default().into()
+}
+
+fn compile(rules: &Rules, fleet: &Fleet) -> Result<CompiledPolicy> {
+    CompiledPolicy::new(rules, Backend::Container, fleet, clock::now()).map_err(|it| anyhow!(it))
 }
 
 fn build(
@@ -182,9 +206,21 @@ fn build(
     cgroup: &Cgroup,
     fleet: &Fleet,
     engine_resolver: bool,
+    mut pod: Option<AdoptedPod>,
 ) -> Result<Arc<Sandbox>> {
-    let (rules, policy) = compile(fleet, &adoption.policy)?;
-    let name = sandbox_name(adoption.name.as_deref().unwrap_or(&adoption.container));
+    let mut rules = Rules::default();
+    let (name, label) = match &mut pod {
+        Some(pod) => {
+            pod.revision = pod_policy::load(pod, &mut rules)?;
+            (Some(pods::name_of(&pod.identity)), pod.object().unwrap_or_default())
+        }
+        None => {
+            rules = named(fleet, &adoption.policy);
+            (adoption.name.clone(), adoption.policy.clone())
+        }
+    };
+    let policy = compile(&rules, fleet)?;
+    let name = sandbox_name(name.as_deref().unwrap_or(&adoption.container));
     let id = supervisor.registry.lock().reserve_id(0, &name)?;
     let record = Record {
         engine_resolver,
@@ -193,10 +229,11 @@ fn build(
         fleet_revision: fleet.revision,
         adopted: Some(Adopted {
             container: adoption.container.clone(),
-            policy: adoption.policy.clone(),
+            policy: label,
             cgroup: cgroup.path.clone(),
             is_runtime_checked: true,
         }),
+        pod,
         ..Record::new(id.clone(), name, 0, Backend::Container, process, rules)
     };
     (adoption.view.iter().try_for_each(|folder| staged::take(folder.as_ref(), &id)))

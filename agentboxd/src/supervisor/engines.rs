@@ -117,15 +117,11 @@ async fn reconcile(supervisor: &Arc<Supervisor>, engine: &Client, id: &str) -> R
     let (Some(policy), Some(process)) = (policy, process) else { return Ok(()) };
     let has_resolver = container.networks().any(|name| !WITHOUT_RESOLVER.contains(&name));
     let adoption = Adoption {
-        view: None,
-        trusted_files: None,
         container: id.into(),
         name: container.name,
         policy,
         pid: process.pid,
-        root: None,
-        capabilities: None,
-        gvisor: None,
+        ..Adoption::default()
     };
     let stage = Stage::Running { has_resolver };
     let adopted = match is_foreign(process, id) {

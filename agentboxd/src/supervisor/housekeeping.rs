@@ -9,6 +9,7 @@ use super::{
     allowed::{self, Occasion},
     change::PolicyEditor,
     parts::Supervisor,
+    pods,
     remove::sweep,
     time_limit,
 };
@@ -23,6 +24,8 @@ use crate::{
 const SANDBOXES_A_SWEEP: usize = 50;
 /// A client asks for A and AAAA together.
 const KEPT_QUERY_SOCKETS: usize = 2;
+/// How often a SandboxPolicy that could not be put in force is tried again.
+const POD_RETRY_SECONDS: usize = 10;
 
 pub async fn run(supervisor: Arc<Supervisor>) {
     let Supervisor { kernel, health, .. } = &*supervisor;
@@ -44,6 +47,10 @@ pub async fn run(supervisor: Arc<Supervisor>) {
         kernel.update_tunnels().await;
         if second % (1 + count / SANDBOXES_A_SWEEP) == 0 {
             sweep(&supervisor);
+        }
+        if second % POD_RETRY_SECONDS == POD_RETRY_SECONDS - 1 {
+            // Each failure is a problem of its sandbox.
+            let _ = pods::reload(&supervisor, |_| true);
         }
         notify(&[NotifyState::Watchdog]);
         // Wakes on the second, which is when deadlines fall.

@@ -16,6 +16,7 @@ pub mod init;
 pub mod inspection;
 pub mod masks;
 mod parts;
+pub mod pods;
 pub mod ports;
 mod relay;
 pub mod reload;

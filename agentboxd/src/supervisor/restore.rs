@@ -63,7 +63,7 @@ pub fn restore_all(supervisor: &Arc<Supervisor>) {
             }
             continue;
         };
-        if record.as_ref().is_ok_and(|it| it.adopted.is_some() && !it.holder.is_alive()) {
+        if record.as_ref().is_ok_and(Record::is_stopped_container) {
             continue;
         }
         let grants = unclaimed.remove(&cgroup.id).unwrap_or_default();
@@ -157,10 +157,12 @@ fn restore(
             keep_trying(sandbox, health, || async { activate(&supervisor, sandbox) }).await;
         }
         keep_trying(sandbox, health, || arming.resume_container(sandbox)).await;
+        // These report their own failures.
+        let editor = PolicyEditor::new(sandbox, &supervisor.config, health);
         if is_stale {
-            // It reports its own failure.
-            let _ = PolicyEditor::new(sandbox, &supervisor.config, health).follow_fleet(None);
+            let _ = editor.follow_fleet(None);
         }
+        let _ = editor.follow_object();
     });
     Ok(())
 }

@@ -17,10 +17,13 @@ use crate::{
     host::{addresses, name_service::Hosts},
     policy::{Fleet, describe},
     sandbox::Sandbox,
+    store::{pod_policy, record::AdoptedPod},
 };
 
 pub const UNKNOWN_POLICY: &str =
     "unknown-policy: its label names no loaded policy, so everything is denied";
+pub const NO_OBJECT: &str =
+    "unknown-policy: its annotation names no valid SandboxPolicy, so everything is denied";
 
 /// Each method makes its whole change without an `await`, so no two changes overlap.
 pub struct PolicyEditor<'a> {
@@ -109,6 +112,7 @@ impl<'a> PolicyEditor<'a> {
         let (sandbox, mut rules) = (self.sandbox, self.rules());
         let old = rules.network.clone();
         let label = sandbox.record.lock().adopted.as_ref().map(|adopted| adopted.policy.clone());
+        let label = label.filter(|_| sandbox.record.lock().pod.is_none());
         let named = label.map(|label| self.fleet.policies.get(&label));
         if let Some(named) = named {
             rules.replace(named.cloned().unwrap_or_default());
@@ -135,6 +139,46 @@ impl<'a> PolicyEditor<'a> {
             sandbox.flag(UNKNOWN_POLICY);
         }
         unfinished.into_result()
+    }
+
+    /// Gives a pod the node's copy of its SandboxPolicy, if that has changed.
+    pub fn follow_object(&self) -> Result<(), Error> {
+        let Some(pod) = self.sandbox.record.lock().pod.clone() else { return Ok(()) };
+        let subject = self.subject(Fault::Object);
+        let unfinished = self.commit_object(&pod).inspect_err(|error| {
+            let name = &self.sandbox.name;
+            let problem = format!("{name} does not follow its SandboxPolicy: {error}");
+            self.health.set_problem(subject.clone(), problem);
+        })?;
+        self.health.clear_problem(subject);
+        unfinished.map_or(Ok(()), Unfinished::into_result)
+    }
+
+    fn commit_object(&self, pod: &AdoptedPod) -> Result<Option<Unfinished>, Error> {
+        let sandbox = self.sandbox;
+        if pod_policy::revision(pod).map_err(failed)? == pod.revision {
+            return Ok(None);
+        }
+        let mut rules = self.rules();
+        let old = rules.network.clone();
+        let revision = pod_policy::load(pod, &mut rules).map_err(failed)?;
+        let change = Change {
+            description: Some(describe::edit("SandboxPolicy", &old, &rules.network)),
+            uid: None,
+            narrows: true,
+            ignores_disk_errors: true,
+            may_be_refused: false,
+        };
+        let unfinished = self.commit(rules, change)?;
+        sandbox.record.lock().update(|record| {
+            record.pod = Some(AdoptedPod { revision: revision.clone(), ..pod.clone() });
+            record.flags.retain(|flag| flag != NO_OBJECT);
+        });
+        sandbox.write_view();
+        if revision.is_empty() {
+            sandbox.flag(NO_OBJECT);
+        }
+        Ok(Some(unfinished))
     }
 
     /// Makes the changes that nobody asks for, and tries again what failed earlier. To be called

@@ -4,4 +4,4 @@ mod commit;
 mod editor;
 mod repair;
 
-pub use editor::{PolicyEditor, UNKNOWN_POLICY};
+pub use editor::{NO_OBJECT, PolicyEditor, UNKNOWN_POLICY};

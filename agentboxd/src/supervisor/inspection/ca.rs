@@ -38,6 +38,25 @@ pub async fn install(sandbox: &Sandbox, process: Process, root: &str) -> Result<
     let (root, files) = (root.to_owned(), sandbox.record.lock().trusted_files.clone());
     let owner = sandbox.owner;
     let roots = spawn_blocking(move || roots::read(process, &root, &files, owner)).await?;
+    certify_first(sandbox, roots)
+}
+
+/// Adds what one more container of a pod would trust to the bundle that they all share.
+pub async fn add_roots(
+    sandbox: &Sandbox,
+    process: Process,
+    files: Option<Vec<String>>,
+) -> Result<()> {
+    if !sandbox.record.lock().trusts_ca {
+        return Ok(());
+    }
+    let own = spawn_blocking(move || roots::read(process, "", &roots::bounded(files), 0)).await?;
+    let known = trust::read_roots(&sandbox.id)?.unwrap_or_default();
+    let all = roots::distinct(known.iter().cloned().chain(own));
+    if all == known { Ok(()) } else { certify_first(sandbox, all) }
+}
+
+fn certify_first(sandbox: &Sandbox, roots: Vec<Vec<u8>>) -> Result<()> {
     // The policy may have lost its last request rule by now, and the variables still name the files.
     let mut hosts = inspected_hosts(sandbox);
     if hosts.is_empty() {
@@ -89,12 +108,8 @@ pub fn check_change(sandbox: &Sandbox, new: &CompiledPolicy) -> Result<(), Error
 }
 
 fn certify(sandbox: &Sandbox, hosts: Vec<Rule>, roots: Vec<Vec<u8>>) -> Result<()> {
-    trust::write(
-        &sandbox.id,
-        authority(sandbox)?.certificate(&hosts)?,
-        roots,
-        sandbox.is_adopted(),
-    )?;
+    let may_be_mounted = sandbox.is_adopted() && sandbox.record.lock().pod.is_none();
+    trust::write(&sandbox.id, authority(sandbox)?.certificate(&hosts)?, roots, may_be_mounted)?;
     sandbox.inspection.lock().certified = hosts;
     Ok(())
 }
