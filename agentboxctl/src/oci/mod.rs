@@ -4,6 +4,7 @@
 mod docker;
 pub mod gvisor;
 pub mod hook;
+mod pod;
 mod podman;
 mod runc;
 pub mod runtime;
@@ -56,7 +57,7 @@ impl PolicyLabel {
             capabilities: spec.capabilities(),
             view: trust::view(spec),
             trusted_files: trust::replaced_files(spec),
-            gvisor: None,
+            ..Adoption::default()
         };
         self.call_daemon(async {
             daemon::connect().await?.adopt(&adoption).await.map_err(daemon::explain)

@@ -1,4 +1,4 @@
-//! `agentboxctl oci-runtime`: the OCI runtime for Docker, a wrapper around runc or runsc.
+//! `agentboxctl oci-runtime`: the OCI runtime for Docker and Kubernetes, a wrapper around runc or runsc.
 
 use std::{
     ffi::OsString,
@@ -14,15 +14,13 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::{
     PolicyLabel,
     docker::Folder,
-    gvisor, label_unknown,
+    gvisor, label_unknown, pod,
     runc::RuncCall,
-    spec::{self, Spec},
+    spec::{self, RAW_SOCKETS, Spec},
     trust,
 };
 use crate::daemon;
 
-/// Docker grants it by default, and what a packet socket sends bypasses the firewall.
-const RAW_SOCKETS: &str = "CAP_NET_RAW";
 /// Docker's plugins run under its default runtime too, and have no labels.
 const PLUGINS: &str = "plugins.moby";
 
@@ -37,6 +35,9 @@ pub struct Args {
     /// gVisor's network [default: netstack, if this runsc can run that here]
     #[arg(long, value_name = "netstack|hostinet", value_parser = gvisor::network::parse, requires = "runsc")]
     gvisor_network: Option<Network>,
+    /// Be the handler of the RuntimeClass: every container is part of a pod, and is confined
+    #[arg(long, conflicts_with = "runsc")]
+    kubernetes: bool,
     /// Its arguments
     #[arg(last = true)]
     arguments: Vec<OsString>,
@@ -58,7 +59,12 @@ pub async fn main(args: Args) -> Result<()> {
                 }
             }
         }
-        intercept(&call).await?;
+        let intercepted =
+            if args.kubernetes { pod::intercept(&call).await } else { intercept(&call).await };
+        if let (Err(_), Some((_, id))) = (&intercepted, is_start) {
+            kill_unstarted(&call, id).await;
+        }
+        intercepted?;
         match call.verb_and_id().filter(|_| is_gvisor) {
             Some(("create", id)) => gvisor::create(&call, id, args.gvisor_network).await,
             Some((verb @ ("run" | "restore"), _)) => gvisor::run_at_once(&call, verb),
@@ -85,13 +91,7 @@ async fn intercept(call: &RuncCall) -> Result<()> {
             container.drop_raw_sockets(&bundle.join(spec::FILE), "/process")
         }
         // Not at creation, since Docker 28 sets up the network after that.
-        "start" => match arm(call, id).await {
-            Ok(()) => Ok(()),
-            Err(error) => {
-                kill_unstarted(call, id).await;
-                Err(error)
-            }
-        },
+        "start" => arm(call, id).await,
         // Docker takes such a process's capabilities from its own copy of the spec.
         "exec" => {
             let Some(process) = call.option("process") else { return Ok(()) };

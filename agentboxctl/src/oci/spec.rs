@@ -8,11 +8,13 @@ use std::{
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::read_json;
 
 pub const FILE: &str = "config.json";
+/// Engines grant it by default, and what a packet socket sends bypasses the firewall.
+pub const RAW_SOCKETS: &str = "CAP_NET_RAW";
 
 #[derive(Deserialize)]
 pub struct Spec {
@@ -65,6 +67,15 @@ impl Spec {
         let names = sets.values().filter_map(Value::as_array).flatten();
         Some(names.filter_map(Value::as_str).map(str::to_owned).collect())
     }
+}
+
+/// Adds a bind mount to the whole of a spec, over those that it has.
+pub fn add_read_only_mount(spec: &mut Value, source: &str, destination: &str, more: &[&str]) {
+    let options = [&["bind", "ro", "nosuid", "nodev"], more].concat();
+    let mount =
+        json!({"destination": destination, "type": "bind", "source": source, "options": options});
+    let mounts = spec["mounts"].as_array().into_iter().flatten().cloned();
+    spec["mounts"] = mounts.chain([mount]).collect();
 }
 
 /// Takes a capability from the process that is described at `pointer` in a JSON file.

@@ -7,7 +7,7 @@ use agentbox_api::{
     trust::Trust,
 };
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::spec::{self, Spec};
 
@@ -17,13 +17,17 @@ const REPLACED_FILES: &str = "agentbox.trusted-files";
 /// Mounts the daemon's staged `view`, and sets the variables that name the files in it.
 pub fn add_to_bundle(bundle: &Path, view: &str) -> Result<()> {
     spec::edit(&bundle.join(spec::FILE), |spec| {
-        let options = ["bind", "ro", "nosuid", "nodev", "noexec"];
-        let mount =
-            json!({"destination": SANDBOX_DIR, "type": "bind", "source": view, "options": options});
-        let mounts = spec["mounts"].as_array().into_iter().flatten().cloned();
-        spec["mounts"] = mounts.chain([mount]).collect();
-        spec["annotations"][REPLACED_FILES] = set_variables(&mut spec["process"]).join("\n").into();
+        add_view(spec, view);
+        add_to_spec(spec);
     })
+}
+
+pub fn add_view(spec: &mut Value, view: &str) {
+    spec::add_read_only_mount(spec, view, SANDBOX_DIR, &["noexec"]);
+}
+
+pub fn add_to_spec(spec: &mut Value) {
+    spec["annotations"][REPLACED_FILES] = set_variables(&mut spec["process"]).join("\n").into();
 }
 
 /// For the file that describes a process of `exec`.

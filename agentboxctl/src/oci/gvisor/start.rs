@@ -60,6 +60,7 @@ pub async fn start(call: &RuncCall, id: &str) -> Result<bool> {
         view: trust::view(&spec),
         trusted_files: trust::replaced_files(&spec),
         gvisor: Some(setup),
+        pod: None,
     };
     let armed = async { daemon::connect().await?.adopt(&adoption).await.map_err(daemon::explain) };
     let armed = timeout(TIMEOUT, armed).await.context("agentboxd did not answer; see its log");
