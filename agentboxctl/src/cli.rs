@@ -7,9 +7,9 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    background, check, confirm, doctor, exec, init, learn, live, log, manual, oci, presets,
-    publish, relay, reload, review, run, serve, status, stdio::FAILURE, stop, terminal::say,
-    validate,
+    background, check, confirm, doctor, exec, init, kubernetes, learn, live, log, manual, oci,
+    presets, publish, relay, reload, review, run, serve, status, stdio::FAILURE, stop,
+    terminal::say, validate,
 };
 
 /// An egress firewall for AI-agent sandboxes
@@ -70,10 +70,13 @@ enum Command {
     Mcp(serve::McpArgs),
     /// Have the daemon read /etc/agentbox again
     Reload,
-    /// Be Docker's runtime: runc or runsc, with labelled containers armed before they start
+    /// Be Docker's or containerd's runtime: runc or runsc, with containers armed before they start
     OciRuntime(oci::runtime::Args),
     /// Be Podman's hook, which arms labelled containers before they start
     OciHook,
+    /// Run one of the parts that the Kubernetes manifests install
+    #[command(subcommand)]
+    Kubernetes(kubernetes::Role),
     /// Check that this host can run sandboxes, and that a denial holds
     Doctor,
     /// List, show and refresh presets
@@ -139,6 +142,7 @@ pub async fn main() -> u8 {
         Command::OciMonitor(args) => or_report(oci::gvisor::monitor::main(&args), 1),
         Command::Stack => conclude(doctor::gvisor::print_stack()),
         Command::OciHook => or_report(oci::hook::main().await.map(|()| 0), 1),
+        Command::Kubernetes(role) => conclude(kubernetes::main(role).await),
         Command::Serve(args) => conclude(serve::serve(args).await),
         Command::Mcp(args) => conclude(serve::mcp(args).await),
         Command::Reload => conclude(reload::main().await),

@@ -17,6 +17,7 @@ mod host_path;
 mod init;
 mod interfaces;
 mod kept_home;
+mod kubernetes;
 mod learn;
 mod live;
 mod log;
