@@ -1,11 +1,11 @@
 //! A policy, from flags and a file.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
-use agentbox_policies::{Network, Rule};
+use agentbox_policies::{Network, Presets, Rule};
 use agentbox_sandbox::Workload;
 use anyhow::Result;
 
@@ -73,24 +73,41 @@ pub async fn expand(
     network.allow.iter().for_each(warn_if_shared);
     let expanded = presets::expand(network, image, workload).await?;
     proxy::warn_if_allowed(&expanded);
-    warn_if_overridden(&expanded);
+    warn_if_overridden(network, &expanded)?;
     Ok(expanded)
 }
 
-/// Warns, once for each host, of request rules that a plain rule makes useless. `network` has its
-/// presets expanded.
-pub fn warn_if_overridden(network: &Network) {
-    let mut warned = HashSet::new();
-    for narrow in network.allow.iter().filter(|rule| rule.requests().is_some()) {
-        if let Some(plain) = network.allow.iter().find(|plain| plain.overrides(narrow))
-            && warned.insert(narrow.plain())
-        {
-            say(format_args!(
-                "warning: {narrow} has no effect, because the plain rule {plain} allows every request \
-                 there; remove that rule, or narrow the preset that has it"
-            ));
-        }
+/// Warns of request rules that a plain rule makes useless: once for each pair of rules or presets
+/// that the user has `written`. `expanded` is that policy with the rules of its presets.
+pub fn warn_if_overridden(written: &Network, expanded: &Network) -> Result<()> {
+    let narrow = expanded.allow.iter().filter(|rule| rule.requests().is_some());
+    let overridden = Vec::from_iter(narrow.filter_map(|narrow| {
+        Some((narrow, expanded.allow.iter().find(|plain| plain.overrides(narrow))?))
+    }));
+    if overridden.is_empty() {
+        return Ok(());
     }
+    let known = if written.presets.is_empty() { Presets::default() } else { presets::known()? };
+    let named = Vec::from_iter(written.presets.iter().filter_map(|it| Some((it, known.get(it)?))));
+    let origin = |rule: &Rule| match named.iter().find(|(_, preset)| preset.allow.contains(rule)) {
+        Some((name, _)) if !written.allow.contains(rule) => format!("the preset {name}"),
+        _ => format!("the rule {rule}"),
+    };
+    let mut hosts = BTreeMap::<_, BTreeSet<_>>::new();
+    for (narrow, plain) in overridden {
+        hosts
+            .entry((origin(narrow), origin(plain)))
+            .or_default()
+            .insert(narrow.plain().to_string());
+    }
+    for ((narrow, plain), hosts) in hosts {
+        say(format_args!(
+            "warning: {narrow} limits nothing at {}, because {plain} allows every request there; \
+             to have the limit, remove {plain}",
+            Vec::from_iter(hosts).join(", ")
+        ));
+    }
+    Ok(())
 }
 
 /// Warns of a rule that opens more than it seems to.

@@ -51,7 +51,7 @@ pub fn main(args: Args) -> Result<()> {
         rule.channels().for_each(|channel| say(format_args!("warning: {rule} {channel}")));
     }
     let expanded = settings.network.expand(&presets)?;
-    policy_flags::warn_if_overridden(&expanded);
+    policy_flags::warn_if_overridden(&settings.network, &expanded)?;
     for rule in &expanded.allow {
         if let Some(channel) =
             rule.upload_channel().filter(|_| !settings.network.deny.contains(rule))
@@ -65,7 +65,7 @@ pub fn main(args: Args) -> Result<()> {
 
 fn policy_only(file: &Path, text: &str, format: Format) -> Result<()> {
     let network = policy_flags::parse(text, file)?;
-    policy_flags::warn_if_overridden(&network.expand(&presets::known()?)?);
+    policy_flags::warn_if_overridden(&network, &network.expand(&presets::known()?)?)?;
     credentials::named_by_policy(text, file)?;
     for rule in &network.allow {
         policy_flags::warn(rule);

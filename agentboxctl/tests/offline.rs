@@ -10,6 +10,7 @@ fn agentboxctl(arguments: &str) -> (i32, String) {
     fs::write(folder.path().join("typo.yaml"), "network:\n  alow: []\n").unwrap();
     fs::write(folder.path().join("theirs.yaml"), "services: [claude]\ndomains: [a.test]").unwrap();
     fs::write(folder.path().join("list.txt"), "a.test\nhttps://b.test/\n").unwrap();
+    fs::write(folder.path().join("public.yaml"), "network: {allow: example.com}").unwrap();
     let project = folder.path().join("project");
     fs::create_dir(&project).unwrap();
     let agentfile =
@@ -67,6 +68,29 @@ fn validate_alone_warns_of_a_rule_that_opens_a_channel() {
     expect(0, &[("validate -c policy.yaml", "warning: *.a.test lets data out")]);
     let (_, checked) = agentboxctl("check --policy policy.yaml www.a.test");
     assert!(!checked.contains("warning"), "{checked}");
+}
+
+#[test]
+fn a_limit_that_a_wider_preset_or_rule_undoes_gets_one_warning_that_names_both() {
+    let warnings = |flags: &str| {
+        let (_, text) = agentboxctl(&format!("check {flags} github.com"));
+        Vec::from_iter(text.lines().filter(|it| it.contains("warning")).map(str::to_owned))
+    };
+    assert_eq!(warnings("--preset github:acme/app"), [""; 0]);
+    for (flag, wider) in
+        [("--preset github", "the preset github"), ("--allow github.com", "the rule github.com")]
+    {
+        let warnings = warnings(&format!("{flag} --preset github:acme/app"));
+        let [warning] = &warnings[..] else { panic!("{warnings:#?}") };
+        assert!(warning.contains("the preset github:acme/app limits nothing at "), "{warning}");
+        assert!(warning.ends_with(&format!("remove {wider}")), "{warning}");
+    }
+}
+
+#[test]
+fn validate_says_when_public_hosts_need_consent() {
+    let list = "lets its sandbox:\n  - reach example.com\n  Those are public hosts. They need";
+    expect(0, &[("validate -c public.yaml", list)]);
 }
 
 #[test]

@@ -28,6 +28,8 @@ use crate::{
 };
 
 const SCREENFUL: usize = 20;
+const PUBLIC_HOSTS: &str = "  Those are public hosts. They need your consent only when your own flags or \
+    defaults give the sandbox files, variables or keys, which it could send there.\n";
 
 /// An Agentfile, over the user's defaults.
 pub struct Agentfile<'a> {
@@ -199,16 +201,13 @@ impl Wants {
         let (public, rest) =
             sorted.split_at(sorted.partition_point(|it| it.kind == Kind::PublicHost));
         let (file, mut text) = (printable(&file.to_string_lossy()).into_owned(), String::new());
-        for (heading, permissions) in [
-            (
-                "needs consent for public hosts only if you give its sandbox anything. It would",
-                public,
-            ),
-            ("asks to", rest),
-        ] {
+        for (heading, permissions, note) in
+            [("lets its sandbox", public, PUBLIC_HOSTS), ("asks to", rest, "")]
+        {
             if !permissions.is_empty() {
                 let _ = writeln!(text, "{file} {heading}:");
                 text.extend(permissions.iter().map(|permission| format!("  - {permission}\n")));
+                text.push_str(note);
             }
         }
         if sorted.len() > SCREENFUL {

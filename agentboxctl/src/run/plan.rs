@@ -100,7 +100,7 @@ impl Plan {
         let home = settings.persist_home.unwrap_or(false).then(|| kept_home::of(&workspace));
         ensure!(
             home.is_some() || settings.kind.is_none(),
-            "agent.kind sets the agent up in its kept home; set agent.persist_home: true, or remove agent.kind"
+            "agent.kind sets the agent up in a persistent home; set agent.persist_home: true, or remove agent.kind"
         );
         let here = is_from_above.then(env::current_dir).transpose()?.unwrap_or_default();
         let mut workload = Workload {
