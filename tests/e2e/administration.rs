@@ -136,3 +136,27 @@ fn a_sandbox_whose_walls_cannot_hold_the_deny_rules_is_a_problem_until_it_ends(l
     audited.finish();
     ROOT.sh("agentboxctl status --json").shows(r#""problems":[]"#);
 }
+
+#[apply(on_native)]
+fn check_answers_as_a_run_does_under_the_administrators_limits(lab: &Lab) {
+    let flags = "--allow allowed.test --allow denied.test";
+    let check = |url| ALICE.sh(format!("agentboxctl check {flags} {url}"));
+    check("https://denied.test/").ok();
+    configure("presets/ours.yaml", "allow: [allowed.test]");
+    for (file, network) in
+        [("deny.yaml", "deny: [denied.test]"), ("ceiling.yaml", "presets: [ours]")]
+    {
+        ROOT.sh("rm -f /etc/agentbox/deny.yaml").ok();
+        configure(file, network);
+        ROOT.sh("agentboxctl reload").ok();
+        let mut sandbox = lab.sandbox(flags);
+        sandbox.fetch("allowed.test", 80).prints(A);
+        check("https://allowed.test/").ok();
+        sandbox.fetch("denied.test", 80).unresolved();
+        check("https://denied.test/").exits(1).shows("denied (ceiling)");
+    }
+    assert_eq!(lab.packets.to(B), 0);
+
+    ROOT.sh("chmod 600 /etc/agentbox/ceiling.yaml").ok();
+    check("https://denied.test/").exits(0).complains("the administrator's limits are not counted");
+}

@@ -1,5 +1,6 @@
 //! `agentboxctl check`.
 
+mod bounds;
 mod subject;
 
 use std::{
@@ -54,17 +55,32 @@ pub async fn main(args: &Args) -> Result<u8> {
     let request = args.subject.request(args.method.as_deref())?;
     let network = args.policy.over(from_files(args)?, text_file::read)?;
     let policy = Policy::from(&policy_flags::expand(&network, None, None).await?);
-    let verdict = judge(&policy, &args.subject, request.as_ref());
+    let mut verdict = judge(&policy, &args.subject, request.as_ref());
+    if !matches!(verdict, Err((Reason::DenyRule, _))) {
+        verdict = judge_bounds(&args.subject, request.as_ref()).and(verdict);
+    }
     let (status, answer) = match &verdict {
         Ok(how) => (0, format!("allowed {how}")),
         Err((reason, why)) => (1, format!("denied ({reason}): {why}")),
     };
     let method = request.map(|request| request.method + " ").unwrap_or_default();
     let _ = writeln!(io::stdout(), "{method}{} is {answer}", args.subject);
-    if verdict.is_err_and(|it| it.0 != Reason::DenyRule) && policy.mode() == Mode::Audit {
+    let is_only_logged = |it: Denial| !matches!(it.0, Reason::DenyRule | Reason::Ceiling);
+    if verdict.is_err_and(is_only_logged) && policy.mode() == Mode::Audit {
         say("this policy is in audit mode, which logs the denial and lets the traffic pass");
     }
     Ok(status)
+}
+
+fn judge_bounds(subject: &Subject, request: Option<&Request>) -> Result<(), Denial> {
+    let bounds = bounds::read().unwrap_or_else(|error| {
+        say(format_args!("warning: the administrator's limits are not counted: {error:#}"));
+        None
+    });
+    match bounds.map(|bounds| judge(&bounds, subject, request)) {
+        Some(Err(_)) => Err((Reason::Ceiling, Reason::Ceiling.describe().into())),
+        _ => Ok(()),
+    }
 }
 
 fn judge(policy: &Policy, subject: &Subject, request: Option<&Request>) -> Result<String, Denial> {
