@@ -257,3 +257,19 @@ fn a_users_preset_serves_run_edit_and_learn(lab: &Lab) {
     sandbox.denials().of_name(INDEX, "unlisted-name");
     ALICE.sh(format!("agentboxctl learn {id}")).shows("- ours").shows("- theirs");
 }
+
+#[apply(on_native)]
+fn a_mirror_with_a_token_in_its_path_stays_outside(lab: &Lab) {
+    const TOKEN: &str = "Xk3fQ9bTz7LmW2pR";
+    publish();
+    ROOT.sh(format!("cd /var/lib/www; cp -r npm {TOKEN}")).ok();
+    for (path, is_given) in [("npm", true), (TOKEN, false)] {
+        write("~/.npmrc", format!("registry=http://{INDEX}/files/{path}/"));
+        let refresh = ALICE.sh("agentboxctl presets refresh npm");
+        assert_eq!(refresh.exits(0).stderr.contains("seems to hold a token"), !is_given);
+        assert!(!refresh.to_string().contains(TOKEN), "{refresh}");
+        let registry = lab.sandbox("--preset npm").sh("npm config get registry").ok();
+        assert_eq!(registry.contains(path) && registry.contains(INDEX), is_given, "{registry}");
+    }
+    ALICE.sh(format!("grep -r {TOKEN} {KEPT}")).exits(1);
+}

@@ -11,6 +11,7 @@ mod index;
 mod npm;
 mod place;
 mod pypi;
+mod token;
 
 use std::path::Path;
 
@@ -103,7 +104,7 @@ impl Registry {
             Self::Cargo => cargo::discover(place, &mut hosts).await?,
             Self::Apt => apt::discover(place, &mut hosts).await.map(|()| None)?,
         };
-        let Hosts { rules, notes, outages, .. } = hosts;
+        let Hosts { rules, mut notes, outages, .. } = hosts;
         if rules.is_empty() {
             bail!(
                 "it names no server{}",
@@ -117,6 +118,14 @@ impl Registry {
             allow: rules,
         };
         // An image brings its own settings.
-        Ok(Discovery { preset, mirror: mirror.filter(|_| on_host), notes, outages })
+        let mut mirror = mirror.filter(|_| on_host);
+        if mirror.take_if(|settings| token::is_in_a_path(settings)).is_some() {
+            notes.push(format!(
+                "sandboxes are not told of your {} mirror, since its URL seems to hold a token; to \
+                 give it to them anyway, mount that tool's settings file",
+                self.tool()
+            ));
+        }
+        Ok(Discovery { preset, mirror, notes, outages })
     }
 }
