@@ -15,6 +15,7 @@ pub mod denials;
 pub mod engine;
 pub mod files;
 pub mod fleet;
+pub mod guide;
 pub mod harness;
 pub mod hello;
 pub mod host;

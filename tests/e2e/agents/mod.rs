@@ -114,7 +114,7 @@ impl Agent {
     }
 }
 
-fn repository() {
+pub fn repository() {
     let identity =
         "git config --global user.name Alice && git config --global user.email alice@lab.test";
     ALICE.sh(format!("{identity} && git init -q && git commit -q --allow-empty -m First")).ok();
