@@ -10,9 +10,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use nftables::{
     batch::Batch,
-    expr::{
-        BinaryOperation, Expression, Meta, MetaKey, NamedExpression, Payload, PayloadField, Prefix,
-    },
+    expr::{Expression, Meta, MetaKey, NamedExpression},
     helper::{self, NftablesError},
     schema::{Chain, FlushObject, NfCmd, NfListObject, Rule, Table},
     stmt::{JumpTarget, Log, Match, Operator, Reject, RejectType, Statement},
@@ -25,11 +23,9 @@ use super::{
 };
 
 const CGROUP_RULES: &str = include_str!("cgroup.nft");
-const CGROUP_CHAINS: [&str; 5] = ["select", "judge", "ranges", "pass", "deny"];
+const CGROUP_CHAINS: [&str; 4] = ["judge", "ranges", "pass", "deny"];
 /// Before the host's mangle and NAT chains, so that the destination is the one the sandbox chose.
 const PRIORITY: i32 = -160;
-/// The same in every network namespace.
-const LOOPBACK_INDEX: u32 = 1;
 /// Debian keeps nft off the `PATH` of a shell that `su` started.
 const NFT_PATHS: [&str; 2] = ["/usr/sbin/nft", "/sbin/nft"];
 
@@ -146,27 +142,7 @@ fn structure() -> Batch<'static> {
         policy: Some(NfChainPolicy::Accept),
         ..chain("output")
     };
-    let (syn, ack) = (0x02, 0x10);
-    let handshake = BinaryOperation::AND(field("tcp", "flags"), Expression::Number(syn | ack));
-    let handshake = Expression::BinaryOperation(Box::new(handshake));
-    let loopback = Prefix { addr: Box::new(text("127.0.0.0")), len: 8 };
-    let loopback = Expression::Named(NamedExpression::Prefix(loopback));
-    let accept = || Statement::Accept(None);
-    let rules = [
-        // Only a SYN is judged, so a connection outlives its grant without conntrack.
-        vec![is(handshake, Operator::NEQ, Expression::Number(syn)), accept()],
-        // Only the hooks judge loopback.
-        vec![is(field("ip", "daddr"), Operator::EQ, loopback), accept()],
-        vec![is(field("ip6", "daddr"), Operator::EQ, text("::1")), accept()],
-        // And TCP to the host's other addresses, since only they can tell whose listener is there.
-        vec![
-            is(meta(MetaKey::L4proto), Operator::EQ, text("tcp")),
-            is(meta(MetaKey::Oif), Operator::EQ, Expression::Number(LOOPBACK_INDEX)),
-            accept(),
-        ],
-        vec![goto("select")],
-    ];
-    fill(&mut batch, output, rules);
+    batch.add(NfListObject::Chain(output));
     batch
 }
 
@@ -206,9 +182,4 @@ fn text(value: &'static str) -> Expression<'static> {
 
 fn meta(key: MetaKey) -> Expression<'static> {
     Expression::Named(NamedExpression::Meta(Meta { key }))
-}
-
-fn field(protocol: &'static str, field: &'static str) -> Expression<'static> {
-    let field = PayloadField { protocol: protocol.into(), field: field.into() };
-    Expression::Named(NamedExpression::Payload(Payload::PayloadField(field)))
 }
