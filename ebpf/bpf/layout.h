@@ -101,7 +101,17 @@ struct stamp {
 	__u32 next_peer;
 	struct endpoint asked;
 	__u32 padding;
-	struct peer peers[MAX_PEERS];
+	union {
+		struct peer peers[MAX_PEERS];
+		/* TCP has one peer, and the hooks alone use the room of the others. */
+		struct {
+			struct peer only_peer;
+			/* The sequence number of the connection's first byte, once STAMP_SEQUENCED is set. */
+			__u32 first_sequence;
+			/* Holds a pointer for a moment; see can_change(). */
+			__u64 scratch;
+		};
+	};
 };
 
 struct sender_key {

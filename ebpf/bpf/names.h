@@ -53,20 +53,34 @@ static __always_inline __u32 judge_unnamed(const struct stamp *stamp, const stru
 	return listed > unchecked ? listed : unchecked;
 }
 
-static __always_inline bool start_reading(void *sk, struct stamp *stamp, const struct endpoint *to)
+/* The reader costs an allocation, so it is made only once there is something to read. */
+static __always_inline bool await_name(void *sk, struct stamp *stamp)
+{
+	/* The socket may have had another connection. */
+	if (bpf_sk_storage_get(&readers, sk, NULL, 0) && bpf_sk_storage_delete(&readers, sk))
+		return false;
+	stamp->first_sequence = 0;
+	stamp->flags |= STAMP_BY_NAME | STAMP_READING;
+	return true;
+}
+
+static __always_inline enum part first_part(__u16 port)
+{
+	return port == HTTP_PORT ? METHOD : port == HTTPS_PORT ? HELLO_TYPE : MAYBE_TLS;
+}
+
+static __always_inline struct reader *new_reader(struct bpf_sock *sk, const struct stamp *stamp)
 {
 	struct reader *r = bpf_sk_storage_get(&readers, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
 
 	if (!r)
-		return false;
-	/* The socket may have had another connection. */
-	__builtin_memset(r, 0, sizeof(*r));
+		return NULL;
 	r->prefix.bits = 8 * sizeof(r->prefix.key);
 	__builtin_memcpy(r->prefix.key.sandbox, &stamp->sandbox, sizeof(stamp->sandbox));
-	r->prefix.key.address = to->address;
-	r->part = to->port == HTTP_PORT ? METHOD : to->port == HTTPS_PORT ? HELLO_TYPE : MAYBE_TLS;
-	stamp->flags |= STAMP_BY_NAME | STAMP_READING;
-	return true;
+	r->prefix.key.address = stamp->peers[0].to.address;
+	r->part = first_part(stamp->peers[0].to.port);
+	r->next = stamp->first_sequence;
+	return r;
 }
 
 static __always_inline __u32 judge_name(const struct reader *r, __u16 port)
@@ -94,9 +108,9 @@ static __always_inline __u32 judge_open(struct bpf_sock *sk, const struct stamp 
  * zero-copy send, and so could change a name that has been read. The context
  * is the kernel's sk_buff; stored and loaded again, it is an ordinary number.
  */
-static __always_inline bool can_change(struct __sk_buff *context, struct reader *r)
+static __always_inline bool can_change(struct __sk_buff *context, struct stamp *stamp)
 {
-	volatile __u64 *scratch = &r->scratch;
+	volatile __u64 *scratch = &stamp->scratch;
 	struct skb_shared_info *shared;
 	struct sk_buff *skb;
 
@@ -164,6 +178,17 @@ static __always_inline bool needs_reading(const struct reader *r, const struct s
 	return segment->offset < length && unread > 0 && !(is_in_body(r) && (__u32)unread <= r->body_left);
 }
 
+/* Whether a connection's first byte shows that it has no server name, on a port that need not have one. */
+static __always_inline bool opens_other_protocol(struct __sk_buff *skb, struct stamp *stamp,
+						 const struct segment *segment)
+{
+	__u8 byte;
+
+	return first_part(stamp->peers[0].to.port) == MAYBE_TLS && !segment->opaque &&
+	       segment->sequence == stamp->first_sequence && !can_change(skb, stamp) &&
+	       !bpf_skb_load_bytes(skb, segment->offset, &byte, sizeof(byte)) && byte != TLS_HANDSHAKE;
+}
+
 enum name_verdict { NAME_PASSES, NAME_EARLY, NAME_DENIED };
 
 /* Reads what is new in a segment. What is sent again was read the first time. */
@@ -174,17 +199,13 @@ static __always_inline enum name_verdict read_segment(struct __sk_buff *skb, str
 	struct peer *peer = &stamp->peers[0];
 	struct reading reading = { skb, r, skb->len, segment->offset - segment->sequence, peer->to.port };
 
-	if (segment->syn && !(stamp->flags & STAMP_SEQUENCED)) {
-		stamp->flags |= STAMP_SEQUENCED;
-		r->next = segment->sequence;
-	}
 	if (segment->opaque && !segment->syn)
 		r->part = UNREADABLE;
 	else if (segment->offset >= reading.length)
 		return NAME_PASSES;
 	else if ((__s32)(segment->sequence - r->next) > 0)
 		return NAME_EARLY;
-	else if (segment->opaque || (needs_reading(r, segment, reading.length) && can_change(skb, r)))
+	else if (segment->opaque || (needs_reading(r, segment, reading.length) && can_change(skb, stamp)))
 		r->part = UNREADABLE;
 	else
 		bpf_loop(reading.length, read_step, &reading, 0);

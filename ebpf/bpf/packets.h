@@ -27,39 +27,47 @@ struct packet {
 	bool wrapped;
 };
 
+/* How TCP and UDP begin. */
+struct ports {
+	__be16 from;
+	__be16 to;
+};
+
+/* The kernel has these headers in one piece, so they are read in place. */
 static __always_inline bool parse(struct __sk_buff *skb, __u16 protocol, struct packet *packet)
 {
-	__be16 ports[2];
+	const void *start = (void *)(long)skb->data, *end = (void *)(long)skb->data_end;
+	struct ports ports;
 	__u8 next;
 
 	if (skb->protocol == bpf_htons(ETH_P_IP)) {
-		struct iphdr ip;
+		const struct iphdr *ip = start;
 
-		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)))
+		if (start + sizeof(*ip) + sizeof(ports) > end)
 			return false;
-		packet->from.address = from_ipv4(ip.saddr);
-		packet->to.address = from_ipv4(ip.daddr);
-		packet->transport = ip.ihl * 4;
-		next = packet->transport == sizeof(ip) ? ip.protocol : IPPROTO_RAW;
+		packet->from.address = from_ipv4(ip->saddr);
+		packet->to.address = from_ipv4(ip->daddr);
+		packet->transport = ip->ihl * 4;
+		next = packet->transport == sizeof(*ip) ? ip->protocol : IPPROTO_RAW;
+		ports = *(const volatile struct ports *)(ip + 1);
 	} else {
-		struct ipv6hdr ip;
+		const struct ipv6hdr *ip = start;
 
-		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)))
+		if (start + sizeof(*ip) + sizeof(ports) > end)
 			return false;
-		__builtin_memcpy(&packet->from.address, &ip.saddr, sizeof(ip.saddr));
-		__builtin_memcpy(&packet->to.address, &ip.daddr, sizeof(ip.daddr));
-		packet->transport = sizeof(ip);
-		next = ip.nexthdr;
+		packet->from.address = *(const struct address *)&ip->saddr;
+		packet->to.address = *(const struct address *)&ip->daddr;
+		packet->transport = sizeof(*ip);
+		next = ip->nexthdr;
+		ports = *(const volatile struct ports *)(ip + 1);
 	}
 	packet->wrapped = next != protocol && (next == IPPROTO_ESP || next == IPPROTO_UDP);
 	packet->plain = next == protocol || packet->wrapped;
 	packet->from.protocol = packet->to.protocol = protocol;
-	if (!packet->plain)
-		return true;
-	if (bpf_skb_load_bytes(skb, packet->transport, ports, sizeof(ports)))
-		return false;
-	packet->from.port = bpf_ntohs(ports[0]);
-	packet->to.port = bpf_ntohs(ports[1]);
+	if (packet->plain) {
+		packet->from.port = bpf_ntohs(ports.from);
+		packet->to.port = bpf_ntohs(ports.to);
+	}
 	return true;
 }
 
@@ -132,8 +140,8 @@ static __always_inline bool has_no_name(struct __sk_buff *skb, struct bpf_sock *
 	struct reader *r = bpf_sk_storage_get(&readers, sk, NULL, 0);
 	struct segment segment;
 
-	return r && parse_segment(skb, packet, &segment) && !segment.opaque &&
-	       !needs_reading(r, &segment, skb->len);
+	return parse_segment(skb, packet, &segment) && !segment.opaque &&
+	       (r ? !needs_reading(r, &segment, skb->len) : segment.offset >= skb->len);
 }
 
 /* For a connection that is allowed, unless its server name says otherwise. */
@@ -145,8 +153,27 @@ static __always_inline int check_name(struct __sk_buff *skb, struct bpf_sock *sk
 	enum name_verdict verdict;
 	struct segment segment;
 
-	if (!r || !parse_segment(skb, packet, &segment))
+	if (!parse_segment(skb, packet, &segment))
 		return DROP;
+	if (segment.syn && !(stamp->flags & STAMP_SEQUENCED)) {
+		stamp->flags |= STAMP_SEQUENCED;
+		stamp->first_sequence = segment.sequence;
+		/* During an upgrade, an earlier version's connect hook may have made the reader. */
+		if (r)
+			r->next = segment.sequence;
+	}
+	if (!r) {
+		if (segment.offset >= skb->len && !segment.opaque)
+			return PASS;
+		if (opens_other_protocol(skb, stamp, &segment)) {
+			stamp->flags &= ~STAMP_READING;
+			count_connection(stamp, NULL);
+			return PASS;
+		}
+		r = new_reader(sk, stamp);
+		if (!r)
+			return DROP;
+	}
 	verdict = read_segment(skb, r, stamp, &segment);
 	if (verdict == NAME_PASSES && r->has_name)
 		count_connection(stamp, r);

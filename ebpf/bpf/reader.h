@@ -91,8 +91,7 @@ struct reader {
 	bool after_cr;
 	/* The name has just ended, and has not been judged. */
 	bool is_name_new;
-	/* Holds a pointer for a moment; see can_change(). */
-	__u64 scratch;
+	__u64 padding;
 };
 
 _Static_assert(sizeof(struct reader) == 320, "the pinned map `readers` has values of this size");

@@ -181,7 +181,7 @@ static __always_inline int divert(struct bpf_sock_addr *ctx, bool v6, struct sta
 	}
 	/* Without a broker, a name that needs none can still be reached at this address. */
 	deadline = find_grant(stamp->sandbox, GRANT_LEARNED, to, NEW_FLOW);
-	if (deadline == DENIED || !start_reading(ctx->sk, stamp, to))
+	if (deadline == DENIED || !await_name(ctx->sk, stamp))
 		return fail(ECONNREFUSED);
 	remember(&stamp->peers[0], sandbox, to, deadline);
 	return 1;
@@ -230,7 +230,7 @@ static __always_inline int connect_tcp(struct bpf_sock_addr *ctx, bool v6, struc
 	deadline = judge_unnamed(stamp, to, NEW_FLOW);
 	if (deadline == DENIED && !is_loopback(&to->address)) {
 		deadline = find_grant(stamp->sandbox, GRANT_LEARNED, to, NEW_FLOW);
-		if (deadline != DENIED && !start_reading(ctx->sk, stamp, to))
+		if (deadline != DENIED && !await_name(ctx->sk, stamp))
 			return fail(ENOBUFS);
 	}
 	if (deadline == DENIED) {

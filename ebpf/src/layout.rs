@@ -194,7 +194,7 @@ shared! {
         asked: Endpoint,
         /// Keeps the size a multiple of eight.
         padding: u32,
-        /// TCP uses the first alone.
+        /// TCP uses the first alone, and the hooks keep notes in the room of the others.
         peers: [Peer; MAX_PEERS],
     }
 

@@ -143,6 +143,44 @@ fn on_other_ports_tls_is_checked_and_a_mismatch_resets_both_ends(lab: &Lab) {
     );
 }
 
+#[apply(on_native)]
+fn on_other_ports_only_a_first_byte_that_cannot_change_ends_the_check(lab: &Lab) {
+    world::enter(|| fs::write("/proc/sys/net/ipv4/tcp_fastopen", "1538")).unwrap();
+    let mut sandbox = on_shared_address(lab, "--allow allowed.test:8080");
+    let hello = client_hello(&[server_name(&["denied.test"])], 16_384);
+    for how in ["write", "fast-open"] {
+        speak(&mut sandbox, how, 8080, 9000, b"GET / HTTP/1.0\r\n\r\n").shows("200 OK");
+        speak(&mut sandbox, how, 8080, 9000, &hello).refused();
+    }
+    for how in ["splice", "urgent"] {
+        speak(&mut sandbox, how, 8080, 9000, b"GET /smuggled HTTP/1.0\r\n\r\n").refused();
+    }
+    assert!(!lab.web.received(b"denied.test") && !lab.web.received(b"smuggled"));
+}
+
+#[apply(on_native)]
+fn a_socket_that_connects_again_is_read_again(lab: &Lab) {
+    // A connect to the family AF_UNSPEC disconnects.
+    let script = format!(
+        "import ctypes, socket, sys
+client = socket.socket()
+for hello in sys.argv[1:]:
+    client.connect(('{A}', 443))
+    client.send(open(hello, 'rb').read())
+    print(hello, client.recv(1).hex())
+    assert ctypes.CDLL(None).connect(client.fileno(), bytes(16), 16) == 0"
+    );
+    fs::write(ALICE.workspace().join("again.py"), script).unwrap();
+    for name in ["allowed.test", "denied.test"] {
+        let hello = client_hello(&[server_name(&[name])], 16_384);
+        fs::write(ALICE.workspace().join(name), hello).unwrap();
+    }
+    let mut sandbox = on_shared_address(lab, "--allow allowed.test");
+    let outcome = sandbox.sh("python3 again.py allowed.test allowed.test denied.test");
+    assert_eq!(outcome.fails().text().matches("allowed.test 15").count(), 2);
+    assert!(!lab.web.received(b"denied.test"));
+}
+
 #[apply(on_both_backends)]
 fn a_rule_can_opt_out_and_address_rules_are_not_checked(lab: &Lab) {
     let mut sandbox = on_shared_address(lab, &format!("--allow allowed.test --allow {C}"));

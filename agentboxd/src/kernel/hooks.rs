@@ -120,7 +120,10 @@ fn attach_all<'a>(
     pins: &Path,
     trust_pins: bool,
 ) -> Result<()> {
-    for (name, program) in objects.flat_map(Ebpf::programs_mut) {
+    // It acts on what the other hooks note in a socket, so it must never be older than they are.
+    let mut programs: Vec<_> = objects.flat_map(Ebpf::programs_mut).collect();
+    programs.sort_by_key(|&(name, _)| name != "egress");
+    for (name, program) in programs {
         ensure_pin(pins, name, trust_pins, |temporary| {
             let cgroup = File::open(&cgroup.directory)?;
             match program {
