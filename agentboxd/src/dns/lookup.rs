@@ -1,5 +1,7 @@
 //! One lookup, from the query's bytes to the reply's.
 
+use std::sync::Arc;
+
 use agentbox_api::{Backend, log::Kind};
 use agentbox_ebpf::Process;
 use agentbox_policies::{DomainName, Protocol, Reason};
@@ -7,6 +9,7 @@ use hickory_proto::{op::ResponseCode, rr::RecordType};
 
 use super::{
     answer::Answer,
+    cache::Source,
     local_names,
     message::{ExtendedError, Question, Reply},
     resolver::Resolver,
@@ -15,7 +18,7 @@ use super::{
 use crate::{
     clock,
     denial::Denial,
-    policy::{CnameChain, Rejection},
+    policy::{CnameChain, Rejection, lookup::Addresses},
     sandbox::Sandbox,
 };
 
@@ -101,13 +104,22 @@ impl Lookup<'_> {
         for chain in &chains {
             self.sandbox.allowed.lock().count_lookup(chain.origin().clone(), &self.process);
         }
-        let response = upstream::ask(&self.upstream, query).await;
+        let (resolver, upstream) = (self.resolver, &self.upstream);
+        let under_way = resolver.under_way.clone();
+        let source = Source { servers: &upstream.conf.servers, is_engine: upstream.is_engine };
+        // Boxed, so that a lookup that the cache answers has a small task.
+        let ask = || Box::pin(upstream::ask(upstream, query));
+        let response = resolver.cache.get((name.clone(), query.query_type), source, ask).await;
         let mut answer = Answer::new(
             query,
             response.map_err(|cause| self.outage(ExtendedError::NetworkError, cause))?,
         );
         let chains = self.follow(chains, &mut answer)?;
-        let verdicts = self.sandbox.firewall.lock().admit(&chains, &answer.addresses());
+        let addresses = Addresses { chains, addresses: answer.addresses() };
+        // The resolver's and this lookup's are two.
+        let others_wait = Arc::strong_count(&under_way) > 2;
+        let verdicts =
+            resolver.admissions.admit(&self.sandbox.firewall, addresses, others_wait).await;
         let verdicts = verdicts.map_err(|error| {
             log::debug!("{}: cannot admit {name}: {error:#}", self.sandbox.name);
             self.outage(ExtendedError::Other, format!("the firewall failed ({error:#})"))

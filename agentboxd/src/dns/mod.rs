@@ -1,8 +1,10 @@
-//! Each sandbox's DNS server. It filters a query, forwards it, opens the answer's addresses in both
+//! Each sandbox's DNS server. It filters a query, forwards it unless it has a recent response, opens the answer's addresses in both
 //! walls, and only then replies.
 
+mod admissions;
 mod answer;
 mod bind;
+mod cache;
 mod local_names;
 mod lookup;
 mod message;

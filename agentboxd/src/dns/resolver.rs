@@ -7,7 +7,7 @@ use agentbox_policies::{DomainName, Protocol};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{throttle::Activity, upstream::Upstream};
+use super::{admissions::Admissions, cache::Cache, throttle::Activity, upstream::Upstream};
 use crate::{
     health::Health,
     host::{name_service::ResolvConf, network::HostNetwork},
@@ -48,13 +48,24 @@ impl DnsContext {
 pub struct Resolver {
     pub context: Arc<DnsContext>,
     pub sandbox: Arc<Sandbox>,
+    pub(super) cache: Cache,
+    pub(super) admissions: Admissions,
+    /// Each lookup that goes upstream holds a clone.
+    pub(super) under_way: Arc<()>,
     /// Oldest first.
     recent_denials: Mutex<VecDeque<DomainName>>,
 }
 
 impl Resolver {
     pub fn new(context: Arc<DnsContext>, sandbox: Arc<Sandbox>) -> Self {
-        Self { context, sandbox, recent_denials: Mutex::default() }
+        Self {
+            context,
+            sandbox,
+            cache: Cache::default(),
+            admissions: Admissions::default(),
+            under_way: Arc::default(),
+            recent_denials: Mutex::default(),
+        }
     }
 
     /// The process that sent a query, if it is in the sandbox. Anyone on the host can reach a native
@@ -99,6 +110,6 @@ impl Resolver {
             }
         };
         let namespace = namespace.unwrap_or_else(|| self.context.kernel.namespaces.host.clone());
-        Upstream { conf, namespace }
+        Upstream { conf, namespace, is_engine: record.engine_resolver }
     }
 }

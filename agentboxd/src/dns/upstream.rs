@@ -15,7 +15,7 @@ use super::message;
 use crate::{host::name_service::ResolvConf, kernel::namespace::Namespace};
 
 /// How long a server has to itself before the next is asked as well.
-const HEAD_START: Duration = Duration::from_millis(700);
+pub const HEAD_START: Duration = Duration::from_millis(700);
 /// The daemon gives up this much sooner than libc, so that libc still gets the SERVFAIL.
 const MARGIN: Duration = Duration::from_millis(300);
 /// Bounds on what `resolv.conf` asks for. Other clients than libc wait five seconds whatever it
@@ -30,10 +30,18 @@ pub struct Upstream {
     pub conf: Arc<ResolvConf>,
     /// Where its servers are reached from.
     pub namespace: Arc<Namespace>,
+    /// Whether it is that of a container engine.
+    pub is_engine: bool,
+}
+
+/// A server's message, and the bytes that it came in.
+pub struct Response {
+    pub message: Message,
+    pub bytes: Box<[u8]>,
 }
 
 /// The error says what went wrong, for the sandbox to read.
-pub async fn ask(upstream: &Upstream, query: &Query) -> Result<Message, String> {
+pub async fn ask(upstream: &Upstream, query: &Query) -> Result<Response, String> {
     let query = Query::query(query.name.to_lowercase(), query.query_type);
     let servers = &upstream.conf.servers;
     let mut untried = servers.iter().cycle().take(ROUNDS * servers.len());
@@ -56,21 +64,21 @@ pub async fn ask(upstream: &Upstream, query: &Query) -> Result<Message, String> 
     })
 }
 
-async fn exchange(upstream: &Upstream, server: SocketAddr, query: &Query) -> io::Result<Message> {
+async fn exchange(upstream: &Upstream, server: SocketAddr, query: &Query) -> io::Result<Response> {
     let mut request = Message::new(rand::random(), MessageType::Query, OpCode::Query);
     request.metadata.recursion_desired = true;
     request.add_query(query.clone()).set_edns(message::edns());
     let mut response = over_udp(upstream, server, &request).await?;
-    if response.metadata.response_code == ResponseCode::FormErr {
+    if response.message.metadata.response_code == ResponseCode::FormErr {
         // Some home routers still know no EDNS.
         request.edns = None;
         response = over_udp(upstream, server, &request).await?;
     }
-    if response.metadata.truncation {
+    if response.message.metadata.truncation {
         // Boxed, so that the rare case does not make every lookup's task larger.
         response = Box::pin(over_tcp(upstream, server, &request)).await?;
     }
-    match response.metadata.response_code {
+    match response.message.metadata.response_code {
         ResponseCode::NoError | ResponseCode::NXDomain => Ok(response),
         code => Err(io::Error::other(code.to_string())),
     }
@@ -80,7 +88,7 @@ async fn over_udp(
     upstream: &Upstream,
     server: SocketAddr,
     request: &Message,
-) -> io::Result<Message> {
+) -> io::Result<Response> {
     let Namespace { netns, query_sockets, .. } = &*upstream.namespace;
     let socket = query_sockets.take(netns, server)?;
     // A new socket has room, though tokio may not have noticed yet.
@@ -99,7 +107,7 @@ async fn over_tcp(
     upstream: &Upstream,
     server: SocketAddr,
     request: &Message,
-) -> io::Result<Message> {
+) -> io::Result<Response> {
     let socket = upstream.namespace.netns.socket(server, SocketType::STREAM)?;
     let mut stream = TcpSocket::from_std_stream(socket.into()).connect(server).await?;
     stream.write_all(&message::frame(&request.to_vec().map_err(io::Error::other)?)).await?;
@@ -107,7 +115,7 @@ async fn over_tcp(
     response_to(request, &bytes).ok_or_else(|| io::Error::other("a malformed answer"))
 }
 
-fn response_to(request: &Message, bytes: &[u8]) -> Option<Message> {
+fn response_to(request: &Message, bytes: &[u8]) -> Option<Response> {
     const TRUNCATED: u8 = 0x02;
     let response = Message::from_vec(bytes).ok().or_else(|| {
         // A server may cut a message in the middle of a record. It will be asked again over TCP.
@@ -124,5 +132,5 @@ fn response_to(request: &Message, bytes: &[u8]) -> Option<Message> {
     let matches = response.metadata.id == request.metadata.id
         && response.metadata.message_type == MessageType::Response
         && (response.queries == request.queries || !gives_answer);
-    matches.then_some(response)
+    matches.then(|| Response { message: response, bytes: bytes.into() })
 }

@@ -109,6 +109,12 @@ impl BindingTable {
         serials.filter_map(|serial| self.bindings.get(serial)).chain(self.draining.get(&address))
     }
 
+    /// Whether it has this binding, for at least as long.
+    pub fn has(&self, binding: &DnsBinding) -> bool {
+        self.of(binding.address)
+            .any(|it| it.chain == binding.chain && it.expires >= binding.expires)
+    }
+
     /// Adds a binding, or renews the one with the same address and origin.
     pub fn insert(&mut self, mut binding: DnsBinding) {
         let serial = self.bindings.last_key_value().map_or(0, |(last, _)| last + 1);

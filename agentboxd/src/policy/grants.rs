@@ -53,6 +53,11 @@ pub struct Grants {
 }
 
 impl Grants {
+    pub fn extend(&mut self, more: Self) {
+        more.addresses.into_iter().for_each(|(key, ports)| merge(&mut self.addresses, key, ports));
+        more.server_names.into_iter().for_each(|(key, it)| merge(&mut self.server_names, key, it));
+    }
+
     /// Adds the `ports` that `chain` opens on `address`.
     pub(super) fn add(
         &mut self,

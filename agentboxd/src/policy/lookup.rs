@@ -16,6 +16,12 @@ use super::{
 /// How many allowed names are followed to one alias.
 const MAX_ORIGINS: usize = 8;
 
+/// The addresses of an answer, each with its TTL, and the ways in which the sandbox came to them.
+pub struct Addresses {
+    pub chains: Vec<CnameChain>,
+    pub addresses: Vec<(IpAddr, u32)>,
+}
+
 /// What an answer adds to the sandbox.
 #[derive(Default)]
 pub struct Admission {

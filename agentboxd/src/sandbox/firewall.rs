@@ -20,13 +20,16 @@ use crate::{
     policy::{
         BindingTable, CnameChain, CompiledPolicy, Inputs, Rejection,
         grants::{self, Grants},
-        lookup::{self, Admission},
+        lookup::{self, Addresses},
     },
     store::{BindingJournal, Record, record::Container},
 };
 
 /// Evictions reach the walls each second, or as soon as there are this many.
 const EVICTION_BATCH: usize = 512;
+
+/// See [`lookup::Admission::verdicts`].
+pub type Verdicts = Vec<Option<Rejection>>;
 
 pub struct Firewall {
     pub walls: Walls,
@@ -172,19 +175,20 @@ impl Firewall {
         Ok(())
     }
 
-    /// Opens the addresses of an answer in both walls, and returns the [`Admission::verdicts`]. If
-    /// this fails, nothing was opened.
-    pub fn admit(
-        &mut self,
-        chains: &[CnameChain],
-        answer: &[(IpAddr, u32)],
-    ) -> Result<Vec<Option<Rejection>>> {
-        let Admission { verdicts, grants, bindings } =
-            lookup::admit(&self.inputs(), chains, answer);
+    /// Opens the addresses of these answers in both walls. If this fails, nothing was opened.
+    pub fn admit(&mut self, answers: &[Addresses]) -> Result<Vec<Verdicts>> {
+        let (inputs, mut verdicts) = (self.inputs(), Vec::with_capacity(answers.len()));
+        let (mut grants, mut bindings) = (Grants::default(), Vec::new());
+        for answer in answers {
+            let admission = lookup::admit(&inputs, &answer.chains, &answer.addresses);
+            verdicts.push(admission.verdicts);
+            grants.extend(admission.grants);
+            bindings.extend(admission.bindings);
+        }
         self.walls.add_learned(grants.addresses)?;
         if let Err(error) = self.walls.add_names(grants.server_names) {
             // The bindings are not in the table yet, so this closes what has just been opened.
-            self.reapply(answer.iter().map(|(address, _)| address.to_canonical()).collect());
+            self.reapply(bindings.iter().map(|binding| binding.address).collect());
             return Err(error);
         }
         self.journal.insert(&mut self.bindings, bindings);

@@ -11,6 +11,10 @@ mod tasks;
 mod unmanaged;
 
 pub use self::{
-    firewall::Firewall, guest::Link, managed::Sandbox, masks::Masks, registry::Registry,
+    firewall::{Firewall, Verdicts},
+    guest::Link,
+    managed::Sandbox,
+    masks::Masks,
+    registry::Registry,
     unmanaged::Unmanaged,
 };

@@ -46,9 +46,13 @@ impl BindingJournal {
 
     /// Inserts bindings into `table`, and stores them. A failure to store does not fail the lookup.
     pub fn insert(&mut self, table: &mut BindingTable, bindings: Vec<DnsBinding>) {
-        let text = encode(&bindings);
-        self.lines = self.lines.saturating_add(bindings.len());
+        let news = Vec::from_iter(bindings.iter().filter(|binding| !table.has(binding)));
+        let text = encode(news.iter().copied());
+        self.lines = self.lines.saturating_add(news.len());
         bindings.into_iter().for_each(|binding| table.insert(binding));
+        if text.is_empty() {
+            return;
+        }
         let is_too_long = self.lines > COMPACTION_FACTOR * table.capacity();
         if let Err(error) = if is_too_long { self.rewrite(table) } else { self.append(&text) } {
             log::debug!("{error:#}; after a restart these names must be looked up again");

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use hickory_proto::op::Message;
 use nix::sys::socket::{setsockopt, sockopt};
@@ -51,14 +52,24 @@ impl Dns {
         self.set(name, Entry::Records(addresses.into_iter().map(Into::into).collect()));
     }
 
-    /// Sets how `name` is answered.
+    /// Sets how `name` is answered. Returns once an earlier answer with the usual TTL has expired.
     pub fn set(&self, name: &str, entry: Entry) {
-        self.zone.lock().unwrap().entries.insert(name.to_owned(), entry);
+        let mut zone = self.zone.lock().unwrap();
+        zone.entries.insert(name.to_owned(), entry);
+        let answered = zone.answered.remove(name).filter(|_| !zone.ttls.contains_key(name));
+        drop(zone);
+        let ttl = Duration::from_secs(zone::DEFAULT_TTL.into());
+        thread::sleep(answered.map_or(Duration::ZERO, |time| ttl.saturating_sub(time.elapsed())));
     }
 
     /// Sets the TTL of the records of `name`, which is otherwise one second.
     pub fn set_ttl(&self, name: &str, seconds: u32) {
         self.zone.lock().unwrap().ttls.insert(name.to_owned(), seconds);
+    }
+
+    /// Has each answer take this long, one after another.
+    pub fn set_delay(&self, delay: Duration) {
+        self.zone.lock().unwrap().delay = delay;
     }
 
     /// Every message so far.
@@ -99,6 +110,8 @@ impl Dns {
         let query = Query { name: name.unwrap_or_default(), bytes: bytes.to_vec() };
         self.queries.lock().unwrap().push(query);
         let request = request?;
+        let delay = self.zone.lock().unwrap().delay;
+        thread::sleep(delay);
         self.zone.lock().unwrap().reply(&request, limit(&request))
     }
 }

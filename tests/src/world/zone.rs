@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
 use hickory_proto::op::{Edns, Message, ResponseCode};
 use hickory_proto::rr::rdata::{CNAME, NS};
@@ -10,7 +11,7 @@ use hickory_proto::rr::{Name, RData, Record, RecordType};
 use crate::addresses::numbered;
 
 /// The TTL of every record, in seconds, unless a test sets another.
-const DEFAULT_TTL: u32 = 1;
+pub(super) const DEFAULT_TTL: u32 = 1;
 
 /// How the resolver treats one name.
 #[derive(Clone, Debug)]
@@ -41,11 +42,14 @@ pub enum Entry {
 pub(super) struct Zone {
     pub(super) entries: HashMap<String, Entry>,
     pub(super) ttls: HashMap<String, u32>,
+    /// When each of the entries was last given.
+    pub(super) answered: HashMap<String, Instant>,
+    pub(super) delay: Duration,
 }
 
 impl Zone {
     /// The reply to `request`, which has a question, in at most `limit` bytes.
-    pub(super) fn reply(&self, request: &Message, limit: u16) -> Option<Vec<u8>> {
+    pub(super) fn reply(&mut self, request: &Message, limit: u16) -> Option<Vec<u8>> {
         let question = &request.queries[0];
         let mut reply = Message::response(request.metadata.id, request.metadata.op_code);
         reply.metadata.recursion_desired = request.metadata.recursion_desired;
@@ -68,9 +72,12 @@ impl Zone {
         Some(bytes)
     }
 
-    fn resolve(&self, name: &Name, kind: RecordType, reply: &mut Message) -> Option<()> {
+    fn resolve(&mut self, name: &Name, kind: RecordType, reply: &mut Message) -> Option<()> {
         let key = key(name);
         let ttl = self.ttls.get(&key).copied().unwrap_or(DEFAULT_TTL);
+        if self.entries.contains_key(&key) {
+            self.answered.insert(key.clone(), Instant::now());
+        }
         let record = |data| Record::from_rdata(name.clone(), ttl, data);
         match self.entries.get(&key).cloned().or_else(|| numbered_entry(&key)) {
             None => reply.metadata.response_code = ResponseCode::NXDomain,
