@@ -11,6 +11,13 @@ spec:
     - expression: object.spec.?runtimeClassName.orValue('') == 'agentbox'
       message: "pods in this namespace must be confined: set runtimeClassName: agentbox"
       reason: Forbidden
+    # kubelet makes these calls from the node, outside the sandbox.
+    - expression: >-
+        (object.spec.containers + object.spec.?initContainers.orValue([])).all(it,
+          [it.?livenessProbe, it.?readinessProbe, it.?startupProbe, it.?lifecycle.?postStart, it.?lifecycle.?preStop]
+            .all(call, call.?httpGet.?host.orValue('') == '' && call.?tcpSocket.?host.orValue('') == ''))
+      message: "a probe or a hook may call only its own pod: remove its host"
+      reason: Forbidden
     - expression: >-
         namespaceObject.metadata.labels.exists(key,
           key == 'pod-security.kubernetes.io/enforce' &&

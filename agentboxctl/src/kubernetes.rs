@@ -42,7 +42,7 @@ pub struct Containerd {
         default_value = "/etc/containerd/config.toml"
     )]
     config: PathBuf,
-    /// The systemd unit that runs containerd
+    /// The systemd unit that runs containerd; empty to leave its settings alone
     #[arg(long, env = "CONTAINERD_UNIT", default_value = "containerd")]
     unit: String,
 }

@@ -20,7 +20,6 @@ use crate::{
     clock,
     health::{Health, Subject},
     host::files,
-    kernel::nft,
     policy::{CompiledPolicy, Fleet},
 };
 
@@ -106,8 +105,8 @@ fn read() -> Result<Fleet> {
     }
     for (name, network) in &fleet.policies {
         CompiledPolicy::new(&network.clone().into(), Backend::Container, &fleet, clock::now())
+            .and_then(|policy| policy.enforced.check_size(clock::now()))
             .map_err(anyhow::Error::msg)
-            .and_then(|policy| nft::check_ranges(&policy.enforced.ranges(clock::now())))
             .with_context(|| format!("in {CONFIG_DIR}/policies/{name}.yaml"))?;
     }
     Ok(fleet)

@@ -9,16 +9,15 @@ use std::{
 
 use anyhow::{Context, Result};
 
-/// Replaces a file in one step, and makes its folder if need be. It outlasts a crash.
-pub fn replace(path: &Path, content: &str, mode: u32) -> Result<()> {
+/// Replaces a file in one step, and makes its folder if need be. It is not synced.
+pub fn replace(path: &Path, content: &str, mode: u32) -> Result<fs::File> {
     let replace = || {
         let folder = path.parent().context("it has no folder")?;
         fs::create_dir_all(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
         file.write_all(content.as_bytes())?;
-        file.as_file().sync_data()?;
-        anyhow::Ok(file.persist(path).map(drop)?)
+        anyhow::Ok(file.persist(path)?)
     };
     replace().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -1,13 +1,13 @@
 //! The two kinds of object that `crds.yaml` defines.
 
-use std::{borrow::Cow, fmt::Debug, marker::PhantomData};
+use std::{borrow::Cow, collections::BTreeMap, fmt::Debug, marker::PhantomData};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
 use kube::{
     Resource,
     core::{ClusterResourceScope, NamespaceResourceScope},
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::value::RawValue;
 
 /// The name of the RuntimeClass, and of its handler in containerd.
@@ -65,6 +65,7 @@ pub struct Object<K> {
     api_version: String,
     kind: String,
     /// Its name, labels and owners.
+    #[serde(deserialize_with = "without_managed_fields")]
     pub metadata: ObjectMeta,
     /// What its author asks for.
     pub spec: Spec,
@@ -73,6 +74,15 @@ pub struct Object<K> {
     pub status: Option<Status>,
     #[serde(skip)]
     marker: PhantomData<K>,
+}
+
+/// A client can store times and nesting there that do not parse, which would fail every list.
+fn without_managed_fields<'a, D: Deserializer<'a>>(source: D) -> Result<ObjectMeta, D::Error> {
+    let mut fields = BTreeMap::<String, Box<RawValue>>::deserialize(source)?;
+    fields.remove("managedFields");
+    serde_json::to_string(&fields)
+        .and_then(|it| serde_json::from_str(&it))
+        .map_err(D::Error::custom)
 }
 
 /// The rules, as their author wrote them.

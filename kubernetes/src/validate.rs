@@ -1,7 +1,7 @@
 //! What an object's rules come to. The controller and every node judge alike.
 
 use agentbox_api::pod::PodPolicy;
-use agentbox_policies::{Mode, Network, Presets, Rule, Rules, Target};
+use agentbox_policies::{Mode, Moment, Network, Presets, Rule, Rules, Target};
 
 use crate::objects::{Kind, Object, Spec};
 
@@ -30,7 +30,9 @@ fn parse<K: Kind>(spec: &Spec) -> Result<PodPolicy, String> {
     // JSON is YAML. A line and column of it would mean nothing to the object's author.
     let network = Network::from_yaml(&format!("network: {text}"), "").map_err(|it| it.message)?;
     let network = network.expand(&Presets::builtin()).map_err(|error| error.to_string())?;
-    Rules::from(network.clone()).check()?;
+    let rules = Rules::from(network.clone());
+    rules.check()?;
+    rules.compile(&[]).check_size(Moment(0))?;
     if let Some(rule) = network.allow.iter().find(|rule| *rule.target() == Target::Host) {
         return Err(format!(
             "{rule} would open the node's loopback, which no pod may reach: remove it"
@@ -57,7 +59,7 @@ mod tests {
     fn object(network: &str, status: &str) -> String {
         format!(
             r#"{{"apiVersion": "agentbox.org/v1alpha1", "kind": "SandboxPolicy",
-                "metadata": {{"uid": "u", "generation": 4}},
+                "metadata": {{"uid": "u", "generation": 4, "managedFields": [{{"time": "9999-12-31T23:59:59Z"}}]}},
                 "spec": {{"network": {network}}}, "status": {{{status}}}}}"#
         )
     }
@@ -85,6 +87,9 @@ mod tests {
             let error = policy(network).validate().unwrap_err();
             assert!(error.contains(cause), "{error}");
         }
+        let ports = Vec::from_iter((0..17).map(|it| format!("192.0.2.1:{}", 100 + 2 * it)));
+        let error = policy(&format!(r#"{{"allow": {ports:?}}}"#)).validate().unwrap_err();
+        assert!(error.contains("join some"), "{error}");
         let audit = object(r#"{"mode": "audit"}"#, "");
         assert!(serde_json::from_str::<SandboxPolicy>(&audit).unwrap().validate().is_ok());
         assert!(serde_json::from_str::<SandboxCeiling>(&audit).unwrap().validate().is_err());

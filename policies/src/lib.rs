@@ -59,7 +59,10 @@ pub use moment::Moment;
 pub use name::{DomainName, NameError};
 pub use named::{Source, read_named};
 pub use network::{Mode, Network};
-pub use policy::Policy;
+pub use policy::{
+    Policy,
+    size::{MAX_SPANS, check_intervals},
+};
 pub use port::{PortRange, Protocol};
 pub use ports::{Ports, Span};
 pub use presets::{Preset, Presets, UnknownPreset};

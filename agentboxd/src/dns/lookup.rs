@@ -169,10 +169,14 @@ impl Lookup<'_> {
     /// Extends each chain by the answer's aliases, and lets the client go on to them.
     fn follow(
         &mut self,
-        chains: Vec<CnameChain>,
+        mut chains: Vec<CnameChain>,
         answer: &mut Answer,
     ) -> Result<Vec<CnameChain>, Reply> {
-        let (aliases, ttl) = (answer.aliases(), answer.alias_ttl());
+        let (mut aliases, ttl) = (answer.aliases(), answer.alias_ttl());
+        if let Some(target) = self.take_external_name(&mut aliases) {
+            let checked = self.sandbox.firewall.lock().check_name(&target, &[]);
+            chains = checked.or_else(|rejection| self.deny(rejection).map(|()| Vec::new()))?;
+        }
         let chains: Vec<_> =
             chains.iter().filter_map(|chain| chain.followed_by(&aliases)).collect();
         if chains.is_empty() {
@@ -188,6 +192,16 @@ impl Lookup<'_> {
             }
         }
         Ok(chains)
+    }
+
+    /// Whoever can edit a Kubernetes Service can make it an alias of any name. So a lookup of such a
+    /// Service is judged as one of the name that it leads to, which this takes off `aliases`.
+    fn take_external_name(&self, aliases: &mut Vec<DomainName>) -> Option<DomainName> {
+        let last = aliases.len().checked_sub(1)?;
+        let services =
+            self.resolver.service_domain().filter(|it| self.question.name.is_within(it))?;
+        let outside = aliases.iter().position(|alias| !alias.is_within(&services));
+        aliases.drain(..=outside.unwrap_or(last)).next_back()
     }
 
     fn add_aliases(&self, chain: &CnameChain, ttl: u32) -> Result<(), Rejection> {

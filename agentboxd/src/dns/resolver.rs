@@ -94,6 +94,13 @@ impl Resolver {
         earlier.iter().any(|name| recent.contains(name))
     }
 
+    /// For a pod: the domain of the cluster's Services. The pod's own search list is its author's.
+    pub fn service_domain(&self) -> Option<DomainName> {
+        self.sandbox.record.lock().pod.as_ref()?;
+        let search = &self.context.host_network.resolv_conf().search;
+        search.iter().find(|domain| domain.as_str().starts_with("svc.")).cloned()
+    }
+
     /// Where the sandbox's allowed lookups go.
     pub fn upstream(&self) -> Upstream {
         let (host, inside) = (self.context.host_network.resolv_conf(), self.sandbox.namespace());

@@ -50,8 +50,9 @@ pub fn flags(process: Process, root: &str, capabilities: Option<&[String]>) -> V
     if identity(&format!("/proc/{}/ns/pid", process.pid)) == identity("/proc/self/ns/pid") {
         flags.push("privileged: it shares the host's processes".into());
     }
-    let (mounts, host_mounts) = (MountTable::read(process.pid), MountTable::read("self"));
-    let exposing = |file: &str| match fs::exists(file) {
+    // Not the daemon's own, which on a Kubernetes node are a container's.
+    let (mounts, host_mounts) = (MountTable::read(process.pid), MountTable::read(1));
+    let exposing = |file: &str| match fs::exists(format!("/proc/1/root{file}")) {
         Ok(true) => mounts.exposing(root, &host_mounts, file),
         _ => Vec::new(),
     };

@@ -12,7 +12,7 @@ use agentbox_ebpf::{
     SenderKey, Stamp,
 };
 use agentbox_policies::{DomainName, Ports, Protocol};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use aya::maps::{HashMap, LpmTrie, MapData, MapError, SkStorage, lpm_trie::Key};
 use ipnet::IpNet;
 
@@ -263,14 +263,10 @@ pub fn server_name(padded: &[u8]) -> DomainName {
 }
 
 fn grant(ports: &Ports, protocol: Protocol) -> Result<Grant> {
+    const _: () = assert!(MAX_SPANS == agentbox_policies::MAX_SPANS);
+    ports.check_size().map_err(anyhow::Error::msg)?;
     let mut grant = Grant::default();
     for (index, span) in ports.spans().iter().filter(|span| span.protocol == protocol).enumerate() {
-        if index == MAX_SPANS {
-            bail!(
-                "the policy opens more than {MAX_SPANS} separate {protocol} ports or ranges on one \
-                 host: join some into a range, such as :8000-8100"
-            );
-        }
         grant.spans[index] = ebpf::Span {
             first: span.ports.first(),
             last: span.ports.last(),

@@ -86,7 +86,7 @@ pub fn update<K: Copied>(path: &Path, object: &Object<K>) -> Result<bool> {
         return Ok(false);
     }
     let Some(policy) = newer(object, kept) else { return Ok(false) };
-    files::replace(path, &K::text(&policy)?, 0o600).map(|()| true)
+    files::replace(path, &K::text(&policy)?, 0o600).map(|_| true)
 }
 
 /// What is to replace the revision that is `kept`, if anything. An object that has never been valid

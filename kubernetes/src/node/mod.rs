@@ -77,6 +77,8 @@ async fn serve(client: &Client, node: &str) -> Result<Infallible> {
     };
     let ready = async {
         has_policies.wait().await;
+        // If no copy changed, nothing has shown yet that this daemon can start.
+        daemon::ask(async |daemon| daemon.problems().await).await?;
         mark_ready(client, node).await?;
         events::forward(client, node).await
     };
@@ -95,5 +97,7 @@ async fn mark_ready(client: &Client, node: &str) -> Result<()> {
         sleep(RETRY).await;
     }
     eprintln!("the node {node} is ready");
-    files::replace(READY_FILE.as_ref(), "", 0o644).context("cannot tell the startup probe")
+    files::replace(READY_FILE.as_ref(), "", 0o644)
+        .map(drop)
+        .context("cannot tell the startup probe")
 }

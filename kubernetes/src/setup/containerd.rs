@@ -50,6 +50,10 @@ pub fn with_handler(text: &str, script: &str) -> Result<Settings> {
 
 /// `before` is the text to which the handler was added. It comes back if nothing else has changed.
 pub fn without_handler(text: &str, before: Option<&str>, script: &str) -> Result<String> {
+    // Such as settings that `with_handler` refused.
+    if !text.contains(RUNTIME_CLASS) {
+        return Ok(text.into());
+    }
     let mut document: DocumentMut = text.parse()?;
     let runtimes = child(cri_table(&mut document)?, "runtimes")?;
     if runtimes.remove(RUNTIME_CLASS).is_none() {
@@ -168,6 +172,7 @@ version = 2
         for (text, cause) in [("root = '/x'", "version 1"), (&kata, "kata"), ("[a", "TOML")] {
             let error = with_handler(text, SCRIPT).err().unwrap().to_string();
             assert!(error.contains(cause), "{error}");
+            assert_eq!(without_handler(text, None, SCRIPT).unwrap(), text);
         }
     }
 }

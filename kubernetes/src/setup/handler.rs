@@ -51,7 +51,7 @@ impl Programs {
             runc.replace('\'', r"'\''"),
         );
         self.copy_to(folder.as_ref()).with_context(|| format!("cannot write to {folder}"))?;
-        files::replace(SCRIPT.as_ref(), &script, 0o755)?;
+        files::replace(SCRIPT.as_ref(), &script, 0o755)?.sync_all()?;
         let mut others = BTreeSet::from_iter(files::list(RELEASES.as_ref()));
         others.remove(Path::new(&folder));
         others.iter().rev().skip(KEPT_RELEASES - 1).try_for_each(|old| files::remove(old))

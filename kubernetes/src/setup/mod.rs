@@ -31,7 +31,7 @@ const NODE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin
 pub struct Containerd {
     /// Its settings.
     pub config: PathBuf,
-    /// The systemd unit that runs it.
+    /// The systemd unit that runs it. If this is empty, its settings are left to the administrator.
     pub unit: String,
 }
 
@@ -45,19 +45,22 @@ pub fn prepare(containerd: &Containerd) -> Result<()> {
         let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
         mount("bpf", BPFFS, "bpf", flags, c"mode=700").context("cannot mount bpffs on the node")?;
     }
+    if containerd.unit.is_empty() {
+        return programs.install("runc");
+    }
     let config = &containerd.config;
     let present = files::read(config)?.unwrap_or_default();
     let wanted = containerd::with_handler(&present, handler::SCRIPT)
         .with_context(|| format!("cannot add the runtime handler to {}", config.display()))?;
     programs.install(&wanted.runc)?;
     if wanted.text != present {
-        files::replace(&state_file("containerd-before.toml"), &present, 0o600)?;
+        files::replace(&state_file("containerd-before.toml"), &present, 0o600)?.sync_all()?;
     } else if state_file("containerd-restarted").exists() {
         return Ok(());
     }
     files::remove(&state_file("containerd-restarted"))?;
     containerd.change(&present, &wanted.text)?;
-    files::replace(&state_file("containerd-restarted"), "", 0o600)
+    files::replace(&state_file("containerd-restarted"), "", 0o600).map(drop)
 }
 
 /// Leaves the node as it was, but for the deny log. `agentboxd` is the daemon's program. This is
@@ -70,7 +73,7 @@ pub fn remove(containerd: &Containerd, agentboxd: &Path) -> Result<()> {
     enter_node()?;
     let present = files::read(&containerd.config)?.unwrap_or_default();
     let wanted = containerd::without_handler(&present, before.as_deref(), handler::SCRIPT)?;
-    if wanted != present {
+    if wanted != present && !containerd.unit.is_empty() {
         containerd.change(&present, &wanted)?;
     }
     [STATE_DIR, RUN_DIR].into_iter().try_for_each(|folder| files::remove(folder.as_ref()))
@@ -90,7 +93,11 @@ impl Containerd {
     fn write(&self, text: &str) -> Result<()> {
         let path = self.config.canonicalize().unwrap_or_else(|_| self.config.clone());
         let mode = fs::metadata(&path).map_or(0o644, |file| file.permissions().mode());
-        if text.is_empty() { files::remove(&path) } else { files::replace(&path, text, mode) }
+        if text.is_empty() {
+            files::remove(&path)
+        } else {
+            Ok(files::replace(&path, text, mode)?.sync_all()?)
+        }
     }
 
     fn restart(&self) -> Result<()> {

@@ -7,6 +7,7 @@ mod index;
 mod inspect;
 mod matches;
 mod prefixes;
+pub mod size;
 
 use std::{collections::HashSet, sync::Arc};
 

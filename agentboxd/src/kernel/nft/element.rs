@@ -77,10 +77,6 @@ impl Element {
         Self { set, key: start, key_end, mark: None, expires: span.expires }
     }
 
-    pub fn is_interval(&self) -> bool {
-        self.key_end.is_some()
-    }
-
     pub fn owner(&self) -> Option<CgroupId> {
         self.key.first_chunk().map(|&id| CgroupId(u64::from_ne_bytes(id)))
     }

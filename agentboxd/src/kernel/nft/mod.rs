@@ -14,4 +14,4 @@ mod transaction;
 pub use refusals::{Refusal, Refusals};
 pub use rules::{Support, delete_table, install_rules, probe};
 pub use scope::Scope;
-pub use table::{Ranges, Table, check_ranges};
+pub use table::{Ranges, Table};

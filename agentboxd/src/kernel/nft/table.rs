@@ -7,8 +7,8 @@ use std::{
     ops::RangeInclusive,
 };
 
-use agentbox_policies::Ports;
-use anyhow::{Context, Result, ensure};
+use agentbox_policies::{Ports, check_intervals};
+use anyhow::{Context, Result};
 use netlink_packet_netfilter::nftables::{NfTablesMessage, RuleAttribute, RuleMessage};
 
 use super::{
@@ -30,8 +30,6 @@ const LISTED: GrantSets = GrantSets {
     hosts: ["listed_hosts4", "listed_hosts6"],
     ranges: ["listed_ranges4", "listed_ranges6"],
 };
-/// Each change to an interval set costs as much as the set is large, and holds up the daemon.
-const MAX_INTERVALS: usize = 1024;
 const TUNNELS: &str = "tunnels";
 /// Each set of flows, with the set of those among them that were just renewed.
 const FLOWS: [[&str; 2]; 2] = [["flows4", "renewed4"], ["flows6", "renewed6"]];
@@ -135,7 +133,8 @@ impl Table {
     pub fn set_listed(&mut self, id: CgroupId, ranges: &Ranges) -> Result<()> {
         let mut fixed =
             vec![Element::cgroup(COUNTERS, id), Element::cgroup("marks", id).marked(mark(id))];
-        fixed.extend(listed(id, ranges)?);
+        check_intervals(ranges).map_err(anyhow::Error::msg)?;
+        fixed.extend(listed(id, ranges));
         let old = self.sandboxes.get(&id).map(|sandbox| sandbox.fixed.as_slice());
         self.replace(old.unwrap_or_default(), &fixed)?;
         self.sandboxes.entry(id).or_default().fixed = fixed;
@@ -226,21 +225,10 @@ fn missing<'a>(
     elements.iter().filter(move |&element| seen.insert(element))
 }
 
-/// Fails if no sandbox could have these address rules.
-pub fn check_ranges(ranges: &Ranges) -> Result<()> {
-    listed(CgroupId(0), ranges).map(drop)
-}
-
-fn listed(id: CgroupId, ranges: &Ranges) -> Result<Vec<Element>> {
-    let elements = Vec::from_iter(ranges.iter().flat_map(|(addresses, ports)| {
+fn listed(id: CgroupId, ranges: &Ranges) -> impl Iterator<Item = Element> {
+    ranges.iter().flat_map(move |(addresses, ports)| {
         ports.spans().iter().map(move |span| Element::grant(&LISTED, id, addresses, span))
-    }));
-    ensure!(
-        elements.iter().filter(|element| element.is_interval()).count() <= MAX_INTERVALS,
-        "the address rules come to more than {MAX_INTERVALS} separate ranges, TCP and UDP counted \
-         apart: join some"
-    );
-    Ok(elements)
+    })
 }
 
 fn learned(id: CgroupId, address: IpAddr, ports: &Ports) -> impl Iterator<Item = Element> {

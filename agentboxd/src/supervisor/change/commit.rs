@@ -29,6 +29,19 @@ pub struct Change {
     pub may_be_refused: bool,
 }
 
+impl Change {
+    /// One that the sandbox's owner did not ask for, and that must take effect.
+    pub fn imposed(description: Option<String>) -> Self {
+        Self {
+            description,
+            uid: None,
+            narrows: true,
+            ignores_disk_errors: true,
+            may_be_refused: false,
+        }
+    }
+}
+
 /// The steps that failed for a change that is in force. The daemon goes on trying each of them.
 #[must_use]
 pub struct Unfinished(Vec<anyhow::Error>);

@@ -119,14 +119,9 @@ impl<'a> PolicyEditor<'a> {
         }
         let description =
             (rules.network != old).then(|| describe::edit("reload", &old, &rules.network));
-        let change = Change {
-            description,
-            uid,
-            narrows: true,
-            ignores_disk_errors: true,
-            may_be_refused: false,
-        };
-        let unfinished = self.commit(rules, change).inspect_err(|error| {
+        let change = Change { uid, ..Change::imposed(description) };
+        let committed = self.commit(rules, change).or_else(|error| self.close_pod(error));
+        let unfinished = committed.inspect_err(|error| {
             let problem = format!("{} does not follow /etc/agentbox: {error}", sandbox.name);
             self.health.set_problem(self.subject(Fault::Fleet), problem);
         })?;
@@ -139,6 +134,18 @@ impl<'a> PolicyEditor<'a> {
             sandbox.flag(UNKNOWN_POLICY);
         }
         unfinished.into_result()
+    }
+
+    /// For a pod whose rules do not fit the walls under a new ceiling. Its author could have arranged
+    /// that, so it does not keep the old ceiling. [`Self::follow_object`] goes on trying its rules.
+    fn close_pod(&self, cause: Error) -> Result<Unfinished, Error> {
+        let Some(pod) = self.sandbox.record.lock().pod.clone() else { return Err(cause) };
+        let change = Change::imposed(Some(format!(
+            "everything is denied, since under this ceiling {cause}"
+        )));
+        let closed = AdoptedPod { revision: String::new(), ..pod };
+        self.sandbox.record.lock().update(|record| record.pod = Some(closed));
+        self.commit(Rules::default(), change)
     }
 
     /// Gives a pod the node's copy of its SandboxPolicy, if that has changed.
@@ -162,13 +169,7 @@ impl<'a> PolicyEditor<'a> {
         let mut rules = self.rules();
         let old = rules.network.clone();
         let revision = pod_policy::load(pod, &mut rules).map_err(failed)?;
-        let change = Change {
-            description: Some(describe::edit("SandboxPolicy", &old, &rules.network)),
-            uid: None,
-            narrows: true,
-            ignores_disk_errors: true,
-            may_be_refused: false,
-        };
+        let change = Change::imposed(Some(describe::edit("SandboxPolicy", &old, &rules.network)));
         let unfinished = self.commit(rules, change)?;
         sandbox.record.lock().update(|record| {
             record.pod = Some(AdoptedPod { revision: revision.clone(), ..pod.clone() });
@@ -205,13 +206,7 @@ impl<'a> PolicyEditor<'a> {
         }
         let mut rules = self.rules();
         let description = Some(describe::expiry(&rules.take_due(now)));
-        let change = Change {
-            description,
-            uid: None,
-            narrows: true,
-            ignores_disk_errors: true,
-            may_be_refused: false,
-        };
+        let change = Change::imposed(description);
         let subject = self.subject(Fault::TimedChange);
         match self.commit(rules, change) {
             // There is no caller to tell of unfinished steps. They are reported as problems.
