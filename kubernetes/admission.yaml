@@ -13,7 +13,7 @@ spec:
       reason: Forbidden
     # kubelet makes these calls from the node, outside the sandbox.
     - expression: >-
-        (object.spec.containers + object.spec.?initContainers.orValue([])).all(it,
+        (dyn(object.spec.containers) + dyn(object.spec.?initContainers.orValue([]))).all(it,
           [it.?livenessProbe, it.?readinessProbe, it.?startupProbe, it.?lifecycle.?postStart, it.?lifecycle.?preStop]
             .all(call, call.?httpGet.?host.orValue('') == '' && call.?tcpSocket.?host.orValue('') == ''))
       message: "a probe or a hook may call only its own pod: remove its host"

@@ -1,6 +1,7 @@
 // Repeats one operation and prints its median duration in nanoseconds.
 //
 //   stopwatch connect COUNT HOST PORT    connect, echo one byte, close
+//   stopwatch request COUNT HOST PORT    the same after a lookup of HOST
 //   stopwatch lookup COUNT DOMAIN        look up n1.DOMAIN, n2.DOMAIN and so on
 //   stopwatch denied-connect COUNT HOST  connect to COUNT ports of a denied address
 //   stopwatch denied-lookup COUNT DOMAIN look up COUNT denied names
@@ -58,7 +59,7 @@ static void echo(const struct addrinfo *peer)
 }
 
 static struct addrinfo *peer;
-static const char *domain;
+static const char *domain, *port;
 static int lines[2];
 
 static const char *name_of(int number)
@@ -81,6 +82,14 @@ static void connect_once(int number)
 {
 	(void)number;
 	echo(peer);
+}
+
+static void request(int number)
+{
+	struct addrinfo *found = resolve(domain, port);
+	(void)number;
+	echo(found);
+	freeaddrinfo(found);
 }
 
 static void look_up(int number)
@@ -116,7 +125,9 @@ int main(int argc, char **argv)
 
 	int connects = !!strstr(argv[1], "connect"), denied = !!strstr(argv[1], "denied");
 	void (*operations[2][2])(int) = { { look_up, look_up_denied }, { connect_once, connect_denied } };
+	void (*operation)(int) = strcmp(argv[1], "request") ? operations[connects][denied] : request;
 	domain = argv[3];
+	port = argv[4];
 	peer = connects ? resolve(argv[3], argv[4]) : NULL;
 	if (connects && getenv("PROXY")) {
 		snprintf(tunnel, sizeof tunnel, "CONNECT %s:%s HTTP/1.1\r\n\r\n", argv[3], argv[4]);
@@ -129,7 +140,7 @@ int main(int argc, char **argv)
 	long *durations = calloc(count, sizeof *durations);
 	for (int i = 0; i < count; i++) {
 		long start = now();
-		operations[connects][denied](first + i + 1);
+		operation(first + i + 1);
 		durations[i] = now() - start;
 	}
 	qsort(durations, count, sizeof *durations, compare);

@@ -37,6 +37,7 @@ mod library;
 mod lifecycle;
 mod limits;
 mod live_policy;
+mod lookup_cache;
 mod loopback;
 mod manual;
 mod names;

@@ -12,6 +12,7 @@ use super::{
     cache::Source,
     local_names,
     message::{ExtendedError, Question, Reply},
+    pod_search,
     resolver::Resolver,
     upstream::{self, Upstream},
 };
@@ -218,14 +219,21 @@ impl Lookup<'_> {
         let (name, conf) = (&self.question.name, &self.upstream.conf);
         let stems = &self.stems;
         let dots = |name: &DomainName| name.as_str().matches('.').count() as u32;
-        let stem_was_denied = self.resolver.note_denied(name, stems);
+        self.resolver.note_denied(name);
+        let stem_was_denied = stems.iter().any(|stem| self.resolver.was_denied(stem));
         let is_tried_later = |stem: &DomainName| dots(stem) < conf.ndots && stem.looks_complete();
-        match stems.iter().find(|stem| self.audit(stem, &[]).is_none()) {
+        let is_allowed = |name: &DomainName| self.audit(name, &[]).is_none();
+        let is_pod = self.sandbox.record.lock().pod.is_some();
+        let was_denied = |name: &DomainName| self.resolver.was_denied(name);
+        let for_pod = || pod_search::deserves_line(name, &conf.search, is_allowed, was_denied);
+        let deserves_line = (is_pod.then(for_pod).flatten())
+            .unwrap_or_else(|| !stem_was_denied && !stems.iter().any(is_tried_later));
+        match stems.iter().find(|stem| is_allowed(stem)) {
             _ if rejection.rule.is_some() => self.deny(rejection),
             // The stem is allowed, so this is not worth an entry. One without a dot, which only
             // a wildcard allows here, gets an entry: it may resolve only with a search domain.
             Some(allowed) if dots(allowed) > 0 => refusal(&rejection),
-            None if !stem_was_denied && !stems.iter().any(is_tried_later) => self.deny(rejection),
+            None if deserves_line => self.deny(rejection),
             _ => self.deny(Rejection { reason: Reason::SearchSuffix, ..rejection }),
         }
     }

@@ -8,6 +8,7 @@ mod cache;
 mod local_names;
 mod lookup;
 mod message;
+mod pod_search;
 pub mod properties;
 mod resolver;
 mod server;

@@ -84,14 +84,17 @@ impl Resolver {
         self.context.health.counters.lookups.add(1);
     }
 
-    /// Notes that a lookup of `name` was denied, and says whether one of `earlier` just was.
-    pub fn note_denied(&self, name: &DomainName, earlier: &[DomainName]) -> bool {
+    pub fn note_denied(&self, name: &DomainName) {
         let mut recent = self.recent_denials.lock();
         if recent.len() == MAX_RECENT_DENIALS {
             recent.pop_front();
         }
         recent.push_back(name.clone());
-        earlier.iter().any(|name| recent.contains(name))
+    }
+
+    /// Whether it is among the latest denied lookups.
+    pub fn was_denied(&self, name: &DomainName) -> bool {
+        self.recent_denials.lock().contains(name)
     }
 
     /// For a pod: the domain of the cluster's Services. The pod's own search list is its author's.

@@ -8,6 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use hickory_proto::op::Message;
+use hickory_proto::rr::RecordType;
 use nix::sys::socket::{setsockopt, sockopt};
 
 use super::zone::{self, Entry, Zone};
@@ -67,14 +68,23 @@ impl Dns {
         self.zone.lock().unwrap().ttls.insert(name.to_owned(), seconds);
     }
 
-    /// Has each answer take this long, one after another.
-    pub fn set_delay(&self, delay: Duration) {
-        self.zone.lock().unwrap().delay = delay;
+    /// Has each answer for `name` take this long. No other is given meanwhile.
+    pub fn set_delay(&self, name: &str, delay: Duration) {
+        self.zone.lock().unwrap().delays.insert(name.to_owned(), delay);
     }
 
     /// Every message so far.
     pub fn queries(&self) -> Vec<Query> {
         self.queries.lock().unwrap().clone()
+    }
+
+    /// How many queries for the IPv4 addresses of `name` have come.
+    pub fn count(&self, name: &str) -> usize {
+        let is_for_ipv4 = |query: &Query| {
+            let asks = |message: Message| message.queries[0].query_type == RecordType::A;
+            query.name == name && Message::from_vec(&query.bytes).is_ok_and(asks)
+        };
+        self.queries().into_iter().filter(is_for_ipv4).count()
     }
 
     /// The names asked for so far, sorted, each once.
@@ -108,10 +118,10 @@ impl Dns {
         let request = Message::from_vec(bytes).ok().filter(|request| !request.queries.is_empty());
         let name = request.as_ref().map(|request| zone::key(&request.queries[0].name));
         let query = Query { name: name.unwrap_or_default(), bytes: bytes.to_vec() };
+        let delay = self.zone.lock().unwrap().delays.get(&query.name).copied();
         self.queries.lock().unwrap().push(query);
         let request = request?;
-        let delay = self.zone.lock().unwrap().delay;
-        thread::sleep(delay);
+        thread::sleep(delay.unwrap_or_default());
         self.zone.lock().unwrap().reply(&request, limit(&request))
     }
 }

@@ -44,7 +44,7 @@ pub(super) struct Zone {
     pub(super) ttls: HashMap<String, u32>,
     /// When each of the entries was last given.
     pub(super) answered: HashMap<String, Instant>,
-    pub(super) delay: Duration,
+    pub(super) delays: HashMap<String, Duration>,
 }
 
 impl Zone {

@@ -90,7 +90,7 @@ pub fn serve(subject: Subject) -> Result<()> {
     sched_setaffinity(None, &core)?;
     let lab = Lab::start(subject.backend());
     lab.packets.stop();
-    workloads::serve();
+    workloads::serve(&lab);
     let mut rig = subject.start(&lab);
     // Once closed connections hold half the ports, each connect spends milliseconds on finding one.
     ROOT.sh("for pid in $(lsns -nt net -o PID); do

@@ -23,7 +23,7 @@ pub fn measure(rounds: usize) -> Result<()> {
     lab.uses_gvisor = true;
     lab.packets.stop();
     lab.daemon.start();
-    workloads::serve();
+    workloads::serve(&lab);
 
     let mut ours = lab.sandbox("--allow n0.example.test:7");
     let status = ours.launch.status();

@@ -4,8 +4,7 @@ use std::fs;
 
 use agentbox_lab::prelude::*;
 
-const RULES: &str =
-    "['*.example.test', 'n0.example.test:7', 'n0.example.test:9', 'n0.example.test:9/udp'";
+const RULES: &str = "['*.example.test', 'n0.example.test:7', 'far.example.test:7', 'n0.example.test:9', 'n0.example.test:9/udp'";
 pub const CROWD: usize = 1000;
 
 /// One way of running the workloads, in a lab of its own.

@@ -3,11 +3,16 @@
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, UdpSocket};
 use std::thread;
+use std::time::Duration;
 
 use agentbox_lab::addresses::numbered;
+use agentbox_lab::prelude::Lab;
 use agentbox_lab::{kernel, world};
 
 use crate::subjects::Subject::{self, *};
+
+/// A name whose upstream is 1 ms away.
+const FAR: &str = "far.example.test";
 
 /// One comparison. Its first contestant is the baseline.
 pub struct Workload {
@@ -103,7 +108,7 @@ pub fn all() -> Vec<Workload> {
     let (bare, ours) = (("no firewall", Bare), ("agentbox", Agentbox));
     let containers = [("no firewall", BareContainer), ("agentbox", AgentboxContainer)];
     let scale = [
-        ("1 sandbox, 4 rules", Agentbox),
+        ("1 sandbox, 5 rules", Agentbox),
         ("10,000 rules", ManyRules),
         ("1,000 sandboxes", ManySandboxes),
     ];
@@ -231,6 +236,12 @@ pub fn all() -> Vec<Workload> {
             &[bare, ours, ipset],
         )
         .finely(),
+        inside(
+            "Repeat a lookup and connect, with the upstream 1 ms away",
+            &format!("EACH=1 stopwatch request 40 {FAR} 7"),
+            &[bare, ours, dnsmasq],
+        )
+        .finely(),
         inside("Look up a new address", &lookup(0), &[bare, ours, dnsmasq]),
         inside("Look up a new address at scale", &lookup(1000), &scale),
         inside(
@@ -242,7 +253,10 @@ pub fn all() -> Vec<Workload> {
 }
 
 /// Each serves one client at a time: a thread for each would cost more than any firewall, and hide it.
-pub fn serve() {
+pub fn serve(lab: &Lab) {
+    lab.dns.point(FAR, [numbered(0)]);
+    lab.dns.set_ttl(FAR, 60);
+    lab.dns.set_delay(FAR, Duration::from_millis(1));
     let listen =
         |port| world::enter(|| TcpListener::bind((numbered(0), port))).expect("the port is free");
     let (echo, sink) = (listen(7), listen(9));
