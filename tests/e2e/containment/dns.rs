@@ -63,6 +63,8 @@ fn send_all(shell: &mut Shell, queries: &[Vec<u8>]) {
 
 #[apply(on_both_backends)]
 fn data_in_the_case_options_questions_or_records_of_a_query_stays_behind(lab: &Lab) {
+    // So that each query goes upstream.
+    lab.dns.set_ttl("allowed.test", 0);
     let mut sandbox = lab.sandbox("--allow allowed.test");
     send_all(&mut sandbox, &[query(|_| ())]);
     send_all(&mut sandbox, &laden_queries());
