@@ -54,9 +54,10 @@ test-agents: build lab-assets
 	$(AS_ROOT) tests/assets/profile-base $(TARGET)/lab
 	$(E2E) --test-threads $(LABS) $(or $(TESTS),agents::slow::)
 
-# Kubernetes, with two nodes. One cluster is work enough for two cores.
+# Kubernetes. A cluster of two nodes takes about 3 GiB.
+CLUSTERS ?= 2
 test-cluster: build lab-assets
-	$(E2E) --test-threads $$((($(LABS) + 3) / 4)) $(or $(TESTS),cluster::)
+	$(E2E) --test-threads $(CLUSTERS) $(or $(TESTS),cluster::)
 
 # The container tests that apply under gVisor, run there.
 test-gvisor: RUNNER_ENV = , "env", "LAB_RUNTIME=runsc"

@@ -39,7 +39,7 @@ impl Cluster {
     #[track_caller]
     pub fn start(nodes: u8) -> Self {
         let settings = ROOT.sh(MACHINE_SETTINGS).ok();
-        write_overlay();
+        write_overlay("local");
         let cluster = Self { nodes };
         // What it leaves running would keep a pipe open.
         let up = format!("{CLUSTER_FILES}/scripts/up {nodes} >/var/log/up.log 2>&1");
@@ -123,6 +123,32 @@ impl Cluster {
         .ok();
     }
 
+    /// The product's pods on a node: one, but for two during an upgrade.
+    pub fn agents(&self, node: u8) -> Vec<Value> {
+        self.list(format!(
+            "/api/v1/namespaces/{SYSTEM}/pods?labelSelector=app.kubernetes.io/name=agentbox-node\
+             &fieldSelector=spec.nodeName=node-{node}"
+        ))
+    }
+
+    /// Runs agentboxctl in the product's pod on a node.
+    #[track_caller]
+    pub fn agentboxctl(&self, node: u8, arguments: impl Display) -> Outcome {
+        let pod = &self.agents(node)[0]["metadata"]["name"];
+        self.kubectl(format!("exec -n {SYSTEM} {pod} -c agentbox -- agentboxctl {arguments}"))
+    }
+
+    /// Ends a node's daemon with SIGKILL. kubelet, if it runs, soon starts another.
+    #[track_caller]
+    pub fn kill_daemon(&self, node: u8) {
+        let daemon = "pgrep --exact agentboxd --parent $(cat /run/agentboxd/node.lock)";
+        let pid = self.on_node(node, daemon).ok();
+        self.on_node(node, format!("kill -KILL {pid}")).ok();
+        self.eventually("the daemon is gone", || {
+            self.on_node(node, format!("kill -0 {pid}")).status != 0
+        });
+    }
+
     /// Polls, at a pace that leaves the cluster some processor, until `condition` holds.
     #[track_caller]
     pub fn eventually(&self, what: &str, mut condition: impl FnMut() -> bool) {
@@ -143,10 +169,11 @@ impl Drop for Cluster {
     }
 }
 
-fn write_overlay() {
+/// Makes [`OVERLAY`] install this tag of the image `agentbox`.
+pub fn write_overlay(tag: &str) {
     let kustomization = json!({
         "resources": [format!("../..{CLUSTER_FILES}/manifests")],
-        "images": [{ "name": "agentbox", "newTag": "local" }],
+        "images": [{ "name": "agentbox", "newTag": tag }],
     });
     write_as_root(&format!("{OVERLAY}/kustomization.yaml"), &kustomization.to_string());
 }

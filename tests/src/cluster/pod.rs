@@ -14,7 +14,8 @@ pub fn container(name: &str, script: impl AsRef<str>) -> Value {
 /// A pod, whether or not it exists yet.
 #[derive(Clone)]
 pub struct Pod<'a> {
-    cluster: &'a Cluster,
+    /// Its cluster.
+    pub cluster: &'a Cluster,
     /// Its namespace.
     pub namespace: String,
     /// Its name.
@@ -95,6 +96,29 @@ impl<'a> Pod<'a> {
         self.wait_until_ready();
         let exec = ["exec", "-i", "-n", &self.namespace, &self.name, "-c", "main", "--", "sh"];
         Shell::start(ROOT.command("kubectl").args(exec))
+    }
+
+    /// Waits until the present `spec` of its SandboxPolicy is in force.
+    #[track_caller]
+    pub fn wait_for_policy(&self) -> &Self {
+        let name = &self.manifest["metadata"]["annotations"]["agentbox.policy"];
+        let (namespace, name) = (&self.namespace, name.as_str().expect("the pod names a policy"));
+        let path =
+            format!("/apis/agentbox.org/v1alpha1/namespaces/{namespace}/sandboxpolicies/{name}");
+        let policy = &self.cluster.get(path)["metadata"];
+        let uid = policy["uid"].as_str().expect("the policy exists");
+        let revision = format!("{uid}/{}", policy["generation"]);
+        self.wait_until_ready().cluster.eventually(
+            &format!("{} follows {name}", self.name),
+            || {
+                let read = format!(
+                    "exec -n {namespace} {} -c main -- cat /run/agentbox/revision",
+                    self.name
+                );
+                self.cluster.kubectl(read).text() == revision
+            },
+        );
+        self
     }
 
     /// Waits until the log of a container contains `text`, and returns the log.
