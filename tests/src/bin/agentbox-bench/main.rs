@@ -1,6 +1,7 @@
 //! Measures what agentbox costs beside no firewall and beside its peers.
 
 mod broker;
+mod cluster;
 mod compare;
 mod floods;
 mod gvisor;
@@ -17,7 +18,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use agentbox_lab::host::{self, Host};
+use agentbox_lab::host::{self, Contents, Host};
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 
@@ -63,6 +64,8 @@ enum Part {
     Service,
     /// A start and a connect under gVisor, beside plain runsc
     Gvisor,
+    /// A pod's start, a change of its policy, and what a node asks of the API server
+    Cluster,
 }
 
 fn main() -> Result<()> {
@@ -81,8 +84,12 @@ fn main() -> Result<()> {
             (Part::Redaction, true) => redaction::measure()?,
             (Part::Service, true) => service::measure(options.rounds.into(), options.service)?,
             (Part::Gvisor, true) => gvisor::measure(options.rounds.into())?,
+            (Part::Cluster, true) => cluster::measure(options.rounds.into())?,
             (_, false) => {
-                let (host, name) = (Host::claim()?, format!("{part:?}").to_lowercase());
+                let contents =
+                    if part == Part::Cluster { Contents::Cluster } else { Contents::Clients };
+                let (host, name) =
+                    (Host::claim_with(contents)?, format!("{part:?}").to_lowercase());
                 let arguments = [
                     name.clone(),
                     format!("--rounds={}", options.rounds),
