@@ -1,12 +1,17 @@
-//! The way from an installation to a confined pod, on one node.
+//! The way from an installation to a confined pod, on one node. The commands of
+//! `docs/guides/cluster.md` come first, and install the product.
 
+use agentbox_lab::cluster::Cluster;
 use agentbox_lab::prelude::*;
 
-use super::{agent, confined, dial_both, expect_no_leak, installed, serve, wait_for_service};
+use super::{agent, confined, dial_both, expect_no_leak, serve, wait_for_service};
+use crate::manual::guides::follow_in_a_cluster;
 
 #[apply(with_cluster)]
 fn a_pod_is_confined_from_its_first_instruction_and_follows_its_policy(lab: &Lab) {
-    let cluster = installed(1);
+    let cluster = Cluster::start(1);
+    follow_in_a_cluster(lab, &cluster);
+    cluster.set_policy("default", "agent", "{allow: [allowed.test]}");
     let web = serve(&cluster, "web", 1);
     let pod = agent(&cluster, "first").running(dial_both()).create();
     let mut shell = pod.shell();

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use agentbox_lab::cluster::{self, Cluster, Pod};
 use agentbox_lab::engine;
 use agentbox_lab::files::write;
 use agentbox_lab::guide::{Guide, blocks};
@@ -15,6 +16,7 @@ use crate::agents::{model, repository};
 pub const AGENT: &str = include_str!("../../../docs/guides/agent.md");
 const SERVICE: &str = include_str!("../../../docs/guides/service.md");
 const FLEET: &str = include_str!("../../../docs/guides/fleet.md");
+const CLUSTER: &str = include_str!("../../../docs/guides/cluster.md");
 
 /// The guides' image, which a lab cannot pull.
 const IMAGE: &str = "buildpack-deps:curl";
@@ -76,4 +78,25 @@ fn a_fleet_on_one_host(lab: &Lab) {
     eventually("the denial is logged", || !Denials::read(ROOT, "").0.is_empty());
     guide.finish();
     lab.expect_no_leftovers();
+}
+
+/// Installs the product. A cluster takes long to start, so `cluster::short` lends its own.
+pub fn follow_in_a_cluster(lab: &Lab, cluster: &Cluster) {
+    let denied = add_sites(lab);
+    let pod = Pod::plain(cluster, "shop", "agent").under("agent");
+    let mut guide = Guide::new(ROOT, CLUSTER)
+        .replacing("-k kubernetes/", format!("-k {}", cluster::OVERLAY))
+        .replacing(IMAGE, cluster::IMAGE);
+
+    // The waits are for what happens sooner than a reader can type.
+    guide.follow_through("create namespace");
+    cluster.eventually("the namespace takes pods", || {
+        cluster.get("/api/v1/namespaces/shop/serviceaccounts/default").is_object()
+    });
+    guide.follow_through("example.net");
+    assert_eq!(lab.packets.to(denied), 0);
+    cluster.eventually("the denial is an event", || !pod.events("EgressDenied").is_empty());
+    guide.follow_through("patch");
+    pod.wait_for_policy();
+    guide.finish();
 }
