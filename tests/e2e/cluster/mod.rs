@@ -3,6 +3,7 @@
 //! A cluster takes long to start, so each test makes several checks on one.
 
 mod short;
+mod slow;
 
 use agentbox_lab::cluster::{Cluster, Pod};
 use agentbox_lab::prelude::*;
