@@ -62,12 +62,13 @@ fn all_of_a_rules_keys_must_match_and_what_sends_data_is_a_post() {
 #[test]
 fn a_deny_rule_matches_every_spelling_and_closes_no_port() {
     let text = "network: {allow: a.test, deny: [{host: a.test, paths: /gists}, {host: a.test, methods: DELETE},
-        {host: a.test, paths: /admin/*}, {host: a.test, git: read-write, paths: /b/git-tools}]}";
+        {host: a.test, paths: [/admin/*, /v1.*]}, {host: a.test, git: read-write, paths: /b/git-tools}]}";
     check(
         text,
         "GET a.test/gistsx | POST a.test/a/gists",
         "GET a.test/gists | GET a.test/GISTS/1 | GET a.test/gists;a | GET a.test/%2Fgists%2Fa
             | GET a.test/gists. | delete a.test/a | POST a.test/a?_method=x | POST a.test/admin/
+            | GET a.test/v1. | GET a.test/;a%2Fb/gists | GET a.test/%3Ba%5Cb/gists
             | POST a.test/b/git-tools.git/git-receive-pack",
     );
     let policy = Policy::from(&network(text));

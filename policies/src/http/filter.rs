@@ -1,11 +1,13 @@
 //! Which requests a rule is about.
 
+use std::iter::successors;
+
 use percent_encoding::percent_decode_str;
 use serde::{Serialize, Serializer};
 
 use super::{
     git::Access,
-    path::{is_below, normalise_path},
+    path::{MAX_LAYERS, is_below, normalise_path},
     request::{Request, overrides_method},
 };
 use crate::wording::quote;
@@ -118,25 +120,29 @@ impl RequestFilter {
 
     /// For a deny rule: whether any server might take the request for one of these.
     pub fn resembles(&self, request: &Request) -> bool {
-        let path = loosen(&request.path);
-        let ends = ["/info/", "/git-"].into_iter().flat_map(|end| path.match_indices(end));
-        let paths = match self.git {
-            None => vec![&*path],
-            Some(_) => ends.map(|(at, _)| path[..at].trim_end_matches(".git")).collect(),
-        };
         let is_listed =
-            |path: &&str| self.has_path(path, loosen) || self.has_path(&format!("{path}/"), loosen);
+            |path: &str| self.has_path(path, loosen) || self.has_path(&format!("{path}/"), loosen);
+        let has_path = |path: &String| match self.git {
+            None => is_listed(path),
+            Some(_) => {
+                let mut ends =
+                    ["/info/", "/git-"].into_iter().flat_map(|it| path.match_indices(it));
+                ends.any(|(at, _)| is_listed(path[..at].trim_end_matches(".git")))
+            }
+        };
         let has_method =
             |it: &String| request.methods().any(|method| it.eq_ignore_ascii_case(method));
         let has_parameters = |Query(wanted): &Query| {
             let Query(given) = Query::parse(&request.query);
             wanted.iter().all(|parameter| given.contains(parameter))
         };
-        (self.methods.is_empty()
+        let is_alike = (self.methods.is_empty()
             || self.methods.iter().any(has_method)
             || overrides_method(&request.query))
-            && paths.iter().any(is_listed)
-            && self.query.as_ref().is_none_or(has_parameters)
+            && loose_readings(&request.path).iter().any(has_path)
+            && self.query.as_ref().is_none_or(has_parameters);
+        // Loosening can take away the very end that a pattern such as `/v1.*` looks for.
+        is_alike || request.methods().any(|method| self.admits(request, method))
     }
 
     /// Whether it matches nothing that writes.
@@ -170,10 +176,27 @@ impl RequestFilter {
     }
 }
 
+/// A parameter reaches to the next slash, so where it ends depends on how much a server has decoded
+/// by then. Tomcat reads `/;a%2Fb/admin` as `/admin`, and others as `/b/admin`.
+fn loose_readings(path: &str) -> Vec<String> {
+    let mut readings = vec![loosen(path)];
+    let layers = successors(Some(path.to_owned()), |it| it.contains('%').then(|| decode(it)));
+    for text in layers.take(MAX_LAYERS + 1).filter(|it| it.contains(';')) {
+        for separators in [&['/'][..], &['/', '\\']] {
+            let segments = text.split(separators).filter_map(|it| it.split(';').next());
+            readings.push(loosen(&Vec::from_iter(segments).join("/")));
+        }
+    }
+    readings
+}
+
+fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
 /// The one form of all the spellings that some server treats alike: in any case, encoded once or
 /// twice, with backslashes, with parameters after a semicolon, or with dots and slashes at the end.
 fn loosen(path: &str) -> String {
-    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let path = decode(&decode(&decode(path))).to_lowercase();
     let segments = path.split(['/', '\\']).filter_map(|it| it.split([';', '?', '#']).next());
     let segments = segments.map(|it| it.trim_end_matches(['.', ' '])).filter(|it| !it.is_empty());

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use percent_encoding::percent_decode;
 
 /// How many layers of percent-encoding are looked through. More are refused.
-const MAX_LAYERS: usize = 3;
+pub(super) const MAX_LAYERS: usize = 3;
 
 /// Decodes what needs no encoding, and resolves `.`, `..` and doubled slashes. The error is a
 /// clause that can follow "the path".
