@@ -47,11 +47,12 @@ pub fn read_all(git_dir: &Path) -> Result<(Refs, Vec<PathBuf>)> {
     // Loose ones first, as git does, or one that is being packed could be missed.
     while let Some(folder) = folders.pop() {
         for (name, kind) in disk::list(&git_dir.join(&folder))? {
-            let name = name.to_str().map(|name| format!("{folder}/{name}"));
-            match name.filter(|name| is_name(name)) {
-                Some(name) if kind.is_dir() => folders.push(name),
-                Some(name) => refs.extend(read_one(&git_dir.join(&name)).map(|it| (name, it))),
-                None => {}
+            let Some(name) = name.to_str().map(|name| format!("{folder}/{name}")) else { continue };
+            // A folder's name may end in a dot, which a ref's may not.
+            if kind.is_dir() && is_name(&format!("{name}/a")) {
+                folders.push(name);
+            } else if is_name(&name) {
+                refs.extend(read_one(&git_dir.join(&name)).map(|it| (name, it)));
             }
         }
         watched.push(git_dir.join(folder));
@@ -59,14 +60,19 @@ pub fn read_all(git_dir: &Path) -> Result<(Refs, Vec<PathBuf>)> {
     }
     let packed = git_dir.join("packed-refs");
     let text = disk::read(&packed, MAX_PACKED_BYTES)?.unwrap_or_default();
-    for line in text.split(|&byte| byte == b'\n').flat_map(str::from_utf8) {
-        if let Some((id, name)) = line.split_once(' ').filter(|it| is_id(it.0) && is_name(it.1)) {
-            refs.entry(name.into()).or_insert_with(|| id.into());
-        }
+    for (name, id) in text.split(|&byte| byte == b'\n').filter_map(packed_ref) {
+        refs.entry(name.into()).or_insert_with(|| id.into());
     }
     ensure!(refs.len() <= MAX_REFS, "there are too many refs");
     watched.push(packed);
     Ok((refs, watched))
+}
+
+/// The name and the id in a line of `packed-refs`.
+fn packed_ref(line: &[u8]) -> Option<(&str, &str)> {
+    let (id, name) =
+        str::from_utf8(line.strip_suffix(b"\n").unwrap_or(line)).ok()?.split_once(' ')?;
+    (is_id(id) && is_name(name)).then_some((name, id))
 }
 
 /// Fills a new git directory.
@@ -85,11 +91,14 @@ pub fn write_all(git_dir: &Path, refs: &Refs) -> io::Result<()> {
 pub fn swap(git_dir: &Path, name: &str, old: Option<&str>, new: Option<&str>) -> io::Result<bool> {
     let (file, packed_file) = (git_dir.join(name), git_dir.join("packed-refs"));
     let Some(lock) = Lock::take(&file)? else { return Ok(false) };
-    let (loose, ending) = (read_one(&file), format!(" {name}"));
     let read_packed =
         || io::Result::Ok(disk::read(&packed_file, MAX_PACKED_BYTES)?.unwrap_or_default());
-    let value = |line: &[u8]| String::from_utf8(line.strip_suffix(ending.as_bytes())?.into()).ok();
-    let current = match loose {
+    let value = |line: &[u8]| {
+        // The first test spares nearly every line the parsing.
+        let is_near = line.trim_ascii_end().ends_with(name.as_bytes());
+        is_near.then(|| packed_ref(line))?.filter(|it| it.0 == name).map(|it| it.1.to_owned())
+    };
+    let current = match read_one(&file) {
         None => read_packed()?.split(|&byte| byte == b'\n').find_map(value),
         loose => loose,
     };
@@ -102,11 +111,7 @@ pub fn swap(git_dir: &Path, name: &str, old: Option<&str>, new: Option<&str>) ->
     let (packed, mut is_dropped) = (read_packed()?, false);
     let others = packed.split_inclusive(|&byte| byte == b'\n').filter(|line| {
         // A line that starts with `^` belongs to the one before it.
-        is_dropped = if line.starts_with(b"^") {
-            is_dropped
-        } else {
-            value(line.trim_ascii_end()).is_some()
-        };
+        is_dropped = if line.starts_with(b"^") { is_dropped } else { value(line).is_some() };
         !is_dropped
     });
     packed_lock.commit(&others.collect::<Vec<_>>().concat())?;
