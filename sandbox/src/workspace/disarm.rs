@@ -2,7 +2,8 @@
 //! what could run a command is set aside under another name.
 
 use std::{
-    os::unix::ffi::OsStrExt,
+    fs::{self, Permissions},
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
     path::{Component, Path, PathBuf},
 };
 
@@ -22,6 +23,8 @@ use super::{
 
 /// Lists of steps, which can run commands, and the oldest way of naming remotes.
 const SCRIPTS: [&str; 4] = ["rebase-merge", "rebase-apply", "sequencer", "remotes"];
+/// The folders that hold further git directories.
+const NESTED: [&str; 2] = ["modules", "worktrees"];
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 pub struct Disarmer<'a> {
@@ -75,26 +78,28 @@ impl Disarmer<'_> {
         let mut has_changed = false;
         while let Some(folder) = folders.pop() {
             has_changed |= self.is_new(&folder);
+            // A submodule can have any name, so git can reach what was set aside in here.
+            let is_nested = NESTED.iter().any(|it| folder.starts_with(top.join(it)));
             for (name, kind) in walk::list(&folder, Some(self.since))? {
                 let path = folder.join(&name);
-                if name.as_bytes().windows(10).any(|it| it == b".disarmed-") {
+                if !is_nested && name.as_bytes().windows(10).any(|it| it == b".disarmed-") {
                     continue;
                 } else if kind.is_dir() && name != ".git" {
                     folders.push(path);
                 } else if name == ".git" || !kind.is_file() {
-                    links.push(path);
+                    let place = if is_nested { top.join(&name) } else { path.clone() };
+                    links.push((path, place));
                 } else {
                     has_changed = has_changed || self.is_new(&path);
-                    let is_nested =
-                        ["modules", "worktrees"].iter().any(|it| folder.starts_with(top.join(it)));
                     git_dirs.extend((name == "HEAD" && is_nested).then(|| folder.clone()));
                 }
             }
         }
         if has_changed {
             // Git would write through a link, and could enter a repository in here.
-            links.iter().try_for_each(|link| self.set_aside(link))?;
-            git_dirs.iter().try_for_each(|folder| self.neutralise(folder))?;
+            links.iter().try_for_each(|(link, place)| self.set_beside(link, place))?;
+            // The inner ones first, while they are still where they were found.
+            git_dirs.iter().rev().try_for_each(|folder| self.neutralise(folder))?;
         }
         Ok(())
     }
@@ -243,17 +248,23 @@ impl Disarmer<'_> {
     }
 
     pub fn set_aside(&mut self, path: &Path) -> Result<()> {
+        self.set_beside(path, path)
+    }
+
+    fn set_beside(&mut self, path: &Path, place: &Path) -> Result<()> {
         if path.symlink_metadata().is_ok() {
-            let aside = disk::set_aside(path).or_else(|_| {
-                // The sandbox may have made the folder read-only.
-                let folder = path.parent().unwrap_or(path);
-                std::fs::set_permissions(
-                    folder,
-                    std::os::unix::fs::PermissionsExt::from_mode(0o755),
-                )?;
-                disk::set_aside(path)
-            });
-            self.removed.push(aside?);
+            let aside = disk::beside(place, "disarmed");
+            disk::move_tree(path, &aside).or_else(|_| {
+                // The sandbox may have made a folder read-only. To change its parent, a folder must be
+                // writable itself.
+                let moved =
+                    path.symlink_metadata()?.is_dir().then_some(path).filter(|it| *it != place);
+                for folder in [path.parent(), place.parent(), moved].into_iter().flatten() {
+                    fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+                }
+                disk::move_tree(path, &aside)
+            })?;
+            self.removed.push(aside);
         }
         Ok(())
     }
