@@ -4,6 +4,7 @@
 mod bus;
 mod connection;
 pub mod gvisor;
+pub mod host;
 mod inspection;
 pub mod log;
 mod names;

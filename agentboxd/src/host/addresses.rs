@@ -7,20 +7,11 @@ use std::{
     sync::Arc,
 };
 
+pub use agentbox_api::host::addresses as list;
 use rustix::{
     io::Errno,
     net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType, netlink::SocketAddrNetlink},
 };
-
-/// Those of the calling thread's namespace.
-pub fn list() -> io::Result<Vec<IpAddr>> {
-    let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
-        let address = interface.address?;
-        let v4 = address.as_sockaddr_in().map(|address| address.ip().into());
-        v4.or_else(|| address.as_sockaddr_in6().map(|address| address.ip().into()))
-    });
-    Ok(addresses.collect())
-}
 
 /// The address from which the calling thread's namespace would connect to `to`. Nothing is sent.
 pub fn source_for(to: IpAddr) -> io::Result<IpAddr> {
