@@ -18,6 +18,7 @@ mod error;
 mod host_key;
 mod inspect;
 mod key;
+mod listener;
 mod mask;
 mod pool;
 mod rate;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http_body_util::{BodyExt, Full};
 use hyper::{
-    Request, Response, StatusCode,
+    Method, Request, Response, StatusCode,
     body::{Bytes, Incoming},
     header::{CONTENT_TYPE, EXPECT, HeaderValue, RETRY_AFTER},
 };
@@ -14,7 +14,13 @@ use tokio::time::timeout;
 use crate::tasks::Tasks;
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_QUOTED_CHARS: usize = 200;
 const FINAL: &str = "Retrying or another route will not help.";
+
+/// A request as a refusal and the log name it.
+pub fn quote(method: &Method, path: &str) -> String {
+    format!("{method} {path}").chars().take(MAX_QUOTED_CHARS).collect()
+}
 
 /// Why a request got no answer from its upstream.
 pub enum Failure {

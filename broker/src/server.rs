@@ -24,12 +24,7 @@ use hyper::{
     upgrade,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::watch,
-    task::JoinSet,
-    time::sleep,
-};
+use tokio::{net::TcpStream, sync::watch, task::JoinSet};
 use tokio_util::sync::DropGuard;
 
 use crate::{
@@ -37,10 +32,11 @@ use crate::{
     credential::Credential,
     daemon::DaemonClient,
     key::Key,
+    listener::Listener,
     mask::Masked,
     pool::Pool,
     rate::RateLimiter,
-    refusal::{Failure, Forbidden, drain},
+    refusal::{Failure, Forbidden, drain, quote},
     rewrite,
     service::Service,
     tasks::Tasks,
@@ -51,10 +47,8 @@ use crate::{
 /// At two descriptors each, this and the relayed ports stay under the usual limit of 1024.
 const MAX_CONNECTIONS: usize = 128;
 const MAX_BUFFER_BYTES: usize = 128 << 10;
-const MAX_QUOTED_CHARS: usize = 200;
 /// Longer than clients keep an idle connection, so that they are the ones to close it.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Serves one sandbox's requests. Dropping it closes its connections and ends all its tasks.
 pub struct Server {
@@ -110,9 +104,7 @@ impl Server {
     /// Serves a listening TCP socket, which the sandbox sees on `port`. Call this within a Tokio
     /// runtime. It replaces any earlier listener, since a restarted container gets a new one.
     pub fn listen(&mut self, listener: OwnedFd, port: u16) -> io::Result<()> {
-        let listener = std::net::TcpListener::from(listener);
-        listener.set_nonblocking(true)?;
-        let listener = TcpListener::from_std(listener)?;
+        let listener = Listener::new(listener)?;
         self.listening = JoinSet::new();
         self.listening.spawn(Handler { state: self.state.clone(), port }.accept(listener));
         Ok(())
@@ -120,15 +112,14 @@ impl Server {
 }
 
 impl Handler {
-    async fn accept(self, listener: TcpListener) {
+    async fn accept(self, listener: Listener) {
         let mut clients = JoinSet::new();
         loop {
             tokio::select! {
                 Some(_) = clients.join_next() => {}
-                client = listener.accept(), if clients.len() < MAX_CONNECTIONS => match client {
-                    Ok((stream, _)) => drop(clients.spawn(self.clone().serve_connection(stream))),
-                    Err(_) => sleep(ACCEPT_RETRY).await,
-                },
+                (stream, _) = listener.accept(), if clients.len() < MAX_CONNECTIONS => {
+                    clients.spawn(self.clone().serve_connection(stream));
+                }
             }
         }
     }
@@ -178,7 +169,7 @@ impl Handler {
         let credential = route.map(|it| &it.service.credential);
         // The query is not quoted, since it may hold the stand-in.
         let path = if credential.is_some() { path } else { uri.path() };
-        let quoted = String::from_iter(format!("{method} {path}").chars().take(MAX_QUOTED_CHARS));
+        let quoted = quote(&method, path);
         let upstream = credential.map(|it| it.upstream.destination().to_string());
         let cause = failure.cause(name, upstream.as_deref().unwrap_or_default());
         if !matches!(failure, Failure::Fault(_) | Failure::WebSocket) {

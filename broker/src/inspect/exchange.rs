@@ -30,13 +30,11 @@ use super::{
 use crate::{
     host_key::{self, HostKey},
     key::Key,
-    refusal::drain,
+    refusal::{drain, quote},
     rewrite,
     tasks::Tasks,
     websocket,
 };
-
-const MAX_QUOTED_CHARS: usize = 200;
 
 /// The requests of one connection.
 pub struct Exchanges {
@@ -91,8 +89,7 @@ impl Exchanges {
 
     pub async fn respond(&self, mut request: Request<Incoming>) -> Response<Body> {
         // The query is not quoted, since it may hold a key.
-        let quoted = format!("{} {}", request.method(), request.uri().path());
-        let quoted = String::from_iter(quoted.chars().take(MAX_QUOTED_CHARS));
+        let quoted = quote(request.method(), request.uri().path());
         let accepted = request.headers().get(ACCEPT).and_then(|it| it.to_str().ok());
         let wants_json = accepted.is_some_and(|it| it.contains("json"));
         let is_head = request.method() == hyper::Method::HEAD;

@@ -1,13 +1,11 @@
 //! Accepts a sandbox's inspected connections.
 
-use std::{io, os::fd::OwnedFd, sync::Arc, time::Duration};
+use std::{io, os::fd::OwnedFd, sync::Arc};
 
 use agentbox_api::{DaemonProxy, SandboxId};
 use tokio::{
-    net::TcpListener,
     sync::{Semaphore, watch},
     task::JoinSet,
-    time::sleep,
 };
 use tokio_util::sync::DropGuard;
 
@@ -15,11 +13,10 @@ use super::{
     connection,
     context::{Context, LoadRoots},
 };
-use crate::{broker::Broker, daemon::DaemonClient, tasks::Tasks};
+use crate::{broker::Broker, daemon::DaemonClient, listener::Listener, tasks::Tasks};
 
 /// Each takes two descriptors, of which the holder may have only 1024.
 const MAX_CONNECTIONS: usize = 128;
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Judges the requests on one sandbox's inspected connections. Dropping it closes them.
 pub struct Inspector {
@@ -49,13 +46,9 @@ impl Inspector {
     /// within a Tokio runtime.
     pub fn listen(&mut self, listeners: impl IntoIterator<Item = OwnedFd>) -> io::Result<()> {
         self.listening = JoinSet::new();
-        let listeners = listeners.into_iter().map(std::net::TcpListener::from).map(|listener| {
-            listener.set_nonblocking(true)?;
-            TcpListener::from_std(listener)
-        });
         for listener in listeners {
             self.listening.spawn(accept(
-                listener?,
+                Listener::new(listener)?,
                 self.context.clone(),
                 self.slots.clone(),
                 self.tasks.clone(),
@@ -65,12 +58,9 @@ impl Inspector {
     }
 }
 
-async fn accept(listener: TcpListener, context: Arc<Context>, slots: Arc<Semaphore>, tasks: Tasks) {
+async fn accept(listener: Listener, context: Arc<Context>, slots: Arc<Semaphore>, tasks: Tasks) {
     loop {
-        let Ok((stream, client)) = listener.accept().await else {
-            sleep(ACCEPT_RETRY).await;
-            continue;
-        };
+        let (stream, client) = listener.accept().await;
         let Ok(slot) = slots.clone().acquire_owned().await else { return };
         let context = context.clone();
         tasks.spawn(async move {
