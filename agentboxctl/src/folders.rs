@@ -3,6 +3,7 @@
 use std::{
     env,
     fs::DirBuilder,
+    io::{self, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::LazyLock,
@@ -28,4 +29,13 @@ pub fn state() -> Result<PathBuf> {
 pub fn create(folder: &Path) -> Result<()> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
     made.with_context(|| format!("cannot make the folder {}", folder.display()))
+}
+
+/// Replaces a file in one step, since another run may be reading it. Only the user can read it.
+pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    file.write_all(content)?;
+    file.as_file().sync_data()?;
+    file.persist(path)?;
+    Ok(())
 }

@@ -5,6 +5,7 @@ use crate::{
 };
 
 /// The top-level keys of an Agentfile. A policy file may have them all; only `network` counts.
+/// A profile has all but the last.
 pub const FILE_KEYS: &[&str] = &[
     "network",
     "agent",
@@ -15,9 +16,9 @@ pub const FILE_KEYS: &[&str] = &[
     "container",
     "resources",
     "native",
-    "profiles",
     "credentials",
     "deny_all_else",
+    "profiles",
 ];
 /// The keys under `network:`.
 const NETWORK_KEYS: &[&str] = &["presets", "allow", "deny", "inbound", "mode", "deny_all_else"];

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use agentbox_policies::{Network, Node, Presets, Section};
+use agentbox_policies::{FILE_KEYS, Network, Node, Presets, Section};
 use agentbox_sandbox::{Mount, PortMapping, Seccomp, View};
 
 use super::{
@@ -18,21 +18,7 @@ use crate::{
     when,
 };
 
-/// The top-level keys. A profile has all but the first.
-pub const FILE: &[&str] = &[
-    "profiles",
-    "agent",
-    "env",
-    "workspace",
-    "mounts",
-    "redact",
-    "network",
-    "credentials",
-    "container",
-    "resources",
-    "native",
-    "deny_all_else",
-];
+const PROFILE_KEYS: &[&str] = FILE_KEYS.split_last().unwrap().1;
 const AGENT: &[&str] = &[
     "command",
     "args",
@@ -83,7 +69,7 @@ impl Layer<'_> {
             ("resources", RESOURCES),
             ("native", NATIVE),
         ];
-        node.section_with(&FILE[self.is_profile.into()..], |key| {
+        node.section_with(if self.is_profile { PROFILE_KEYS } else { FILE_KEYS }, |key| {
             let (section, _) = sections.iter().find(|(_, keys)| keys.contains(&key))?;
             Some(format!("indent it under \"{section}:\""))
         })
@@ -309,7 +295,9 @@ fn resources(section: &Section<'_>, settings: &mut Settings) {
 }
 
 fn subsection<'a>(node: Node<'a>, keys: &'a [&'a str]) -> Section<'a> {
-    node.section_with(keys, |key| FILE.contains(&key).then(|| "it belongs at the top level".into()))
+    node.section_with(keys, |key| {
+        FILE_KEYS.contains(&key).then(|| "it belongs at the top level".into())
+    })
 }
 
 fn needed<'a>(item: Node<'a>, entry: &Section<'a>, key: &str) -> Node<'a> {

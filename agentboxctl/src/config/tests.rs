@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
-use agentbox_policies::{FILE_KEYS, MAX_RULES, Mode, Network};
+use agentbox_policies::{MAX_RULES, Mode, Network};
 use serde_json::{Value, json};
 
 use super::*;
@@ -208,5 +208,4 @@ fn the_json_schema_and_the_reader_have_the_same_keys_and_choices() {
     let schema: Value = serde_json::from_str(include_str!("../../agentfile.schema.json")).unwrap();
     let complete = sample(&schema, &schema, &|file| file).to_string();
     assert_eq!(read(&[&complete], Some("any")).err(), None);
-    assert!(layer::FILE.iter().all(|key| FILE_KEYS.contains(key)), "it is no policy file too");
 }

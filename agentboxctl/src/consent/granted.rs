@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs,
-    io::{ErrorKind, Write},
+    io::ErrorKind,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::SystemTime,
@@ -65,10 +65,7 @@ impl Granted {
                     identity: identity(folder)?,
                     granted,
                 };
-                let mut draft = tempfile::NamedTempFile::new_in(records)?;
-                draft.write_all(&serde_json::to_vec_pretty(&record)?)?;
-                draft.as_file().sync_data()?;
-                draft.persist(&path)?;
+                folders::replace_file(&path, &serde_json::to_vec_pretty(&record)?)?;
             }
             Ok(())
         };

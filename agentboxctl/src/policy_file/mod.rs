@@ -3,6 +3,7 @@
 mod lock;
 mod rewrite;
 mod save;
+mod tokens;
 
 pub use rewrite::List;
 pub use save::PolicyFile;

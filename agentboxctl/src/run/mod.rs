@@ -9,10 +9,12 @@ mod detach;
 mod files;
 mod foreground;
 mod image;
+mod mounts;
 mod plan;
 mod protect;
 mod recording;
 mod redact;
+mod seccomp;
 mod variables;
 
 pub use args::Args;

@@ -3,23 +3,25 @@
 use std::{
     env,
     ffi::OsString,
-    fs,
-    path::{self, Path, PathBuf},
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use agentbox_policies::{Mode, Network};
 use agentbox_sandbox::{
-    Container, Credentials, GitOptions, Mount, Native, PortMapping, Resources, Seccomp, Spec,
-    Terminal, TimeLimit, Workload, check_exposure, resolve_workspace,
+    Container, Credentials, GitOptions, Native, PortMapping, Resources, Spec, Terminal, TimeLimit,
+    Workload, check_exposure, resolve_workspace,
 };
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures_util::FutureExt;
 
-use super::{args::Args, files::Files, image::PlannedContainer, protect, redact, variables};
+use super::{
+    args::Args, files::Files, image::PlannedContainer, mounts::mounts, protect, redact,
+    seccomp::seccomp, variables,
+};
 use crate::{
     agents::{self, Kind},
-    config::{Settings, Source, values},
+    config::{Settings, Source},
     consent::Missing,
     credentials::{self, CredentialConfig, VisibleFiles},
     folders::{self, CALLER},
@@ -32,8 +34,6 @@ use crate::{
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 const SHELL: [&str; 3] = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
-/// The home that Agentfiles written for containers assume.
-const AGENT_HOME: &str = "/home/agent";
 
 /// Whose command runs.
 #[derive(Clone, Copy, PartialEq)]
@@ -335,55 +335,4 @@ fn select_credentials(
     let selected = credentials::select(configured, &mut variables, &files)?;
     workload.environment = variables;
     Ok(selected)
-}
-
-/// A later mount replaces an earlier one of the same target.
-fn mounts(args: &Args, settings: &Settings, is_native: bool) -> Result<Vec<Mount>> {
-    let mut mounts: Vec<Mount> = Vec::new();
-    let mut add = |named: &Path, target: Option<&Path>, read_only| -> Result<()> {
-        let source = trust::resolve(named)?;
-        source.metadata().with_context(|| format!("cannot mount {}", named.display()))?;
-        let target = match target.map(|target| (target, target.strip_prefix(AGENT_HOME))) {
-            Some((_, Ok(rest))) if is_native => Path::new("~").join(rest),
-            Some((target, _)) => target.into(),
-            None if values::has_parent(named) => source.clone(),
-            None => path::absolute(named)?,
-        };
-        mounts.retain(|earlier| earlier.target != target);
-        mounts.push(Mount { source, target, read_only });
-        Ok(())
-    };
-    settings.mounts.iter().try_for_each(|m| add(&m.source, Some(&m.target), m.read_only))?;
-    args.files.rw.iter().try_for_each(|path| add(path, None, false))?;
-    args.files.ro.iter().try_for_each(|path| add(path, None, true))?;
-    // A folder that is mounted later would cover the mounts inside it.
-    mounts.sort_by_key(|mount| (mount.target.starts_with("~"), mount.target.components().count()));
-    Ok(mounts)
-}
-
-fn seccomp(
-    args: &Args,
-    settings: &Settings,
-    is_native: bool,
-    files: &mut Vec<PathBuf>,
-) -> Result<Seccomp> {
-    if args.limits.no_seccomp || is_native && settings.native_seccomp == Some(false) {
-        return Ok(Seccomp::Unconfined);
-    }
-    match settings.container_seccomp.clone().filter(|_| !is_native).unwrap_or_default() {
-        Seccomp::File(path) => {
-            // The engine gets a copy, since a running sandbox could still swap the original.
-            let (text, folder) = (trust::read(&path)?, folders::state()?.join("seccomp"));
-            let copy = folder.join(trust::digest(&path, text.as_bytes()));
-            folders::create(&folder)?;
-            if !fs::read_to_string(&copy).is_ok_and(|old| old == text) {
-                fs::write(&copy, text)
-                    .with_context(|| format!("cannot write {}", copy.display()))?;
-            }
-            files.push(path);
-            Ok(Seccomp::File(copy))
-        }
-        Seccomp::Allowlist if args.limits.allow_ptrace => Ok(Seccomp::AllowlistAndPtrace),
-        other => Ok(other),
-    }
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File, Metadata},
-    io::{self, Write},
+    io,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::Path,
     time::UNIX_EPOCH,
@@ -88,17 +88,9 @@ impl Ledger {
         let result = change(&mut new);
         if new != old {
             new.prune();
-            new.store(&folder, &path).with_context(advice)?;
+            folders::replace_file(&path, &serde_json::to_vec(&new)?).with_context(advice)?;
         }
         Ok(result)
-    }
-
-    fn store(&self, folder: &Path, path: &Path) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&serde_json::to_vec(self)?)?;
-        file.as_file().sync_data()?;
-        file.persist(path)?;
-        Ok(())
     }
 
     fn prune(&mut self) {
