@@ -29,7 +29,7 @@ pub struct Files {
 /// An entry of a folder, as the sandbox describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FileEntry {
-    /// Any bytes but NUL.
+    /// Any bytes but NUL and a slash, and neither `.` nor `..`.
     pub name: OsString,
     /// Its type and rights, as `lstat` gives them.
     pub mode: u32,
@@ -126,12 +126,14 @@ impl Files {
 }
 
 impl FileEntry {
-    fn parse(line: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(4, |&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();
         let (mode, size, modified) =
             (text()?.parse().ok()?, text()?.parse().ok()?, text()?.parse().ok()?);
-        Some(Self { name: OsStr::from_bytes(fields.next()?).into(), mode, size, modified })
+        let name = OsStr::from_bytes(fields.next()?);
+        let is_plain = Path::new(name).file_name() == Some(name);
+        is_plain.then(|| Self { name: name.into(), mode, size, modified })
     }
 }
 

@@ -31,6 +31,7 @@ mod mount_table;
 mod native;
 mod placement;
 mod process;
+mod properties;
 mod publish;
 mod pump;
 mod redaction;
@@ -71,4 +72,9 @@ pub use streams::{Pipes, Streams, Terminal};
 pub use workload::{Mount, Resources, Scratch, Seccomp, Workload, resolve_workspace};
 pub use workspace::{
     GIT_FOLDER, Record, Search, Undo, enclosing_repository, in_main_worktree, recover,
+};
+#[doc(hidden)]
+pub use {
+    properties::hold_for as check_init_properties,
+    workspace::properties::hold_for as check_git_properties,
 };

@@ -80,7 +80,7 @@ impl Process {
     /// Once it has been waited for: the signal that ended it, if one did.
     pub fn killed_by(&self) -> Option<i32> {
         match self.ending.get()? {
-            Some(ending) => ending.was_killed.then(|| i32::from(ending.status) - 128),
+            Some(it) => (it.was_killed && it.status > 128).then(|| i32::from(it.status) - 128),
             None => Some(libc::SIGKILL),
         }
     }

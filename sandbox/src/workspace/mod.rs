@@ -20,6 +20,7 @@ mod manifest;
 mod mirror;
 mod parallel;
 mod plan;
+pub mod properties;
 mod record;
 mod recovery;
 mod report;

@@ -5,14 +5,14 @@
 
 mod carrier;
 mod deliver;
-mod heads;
+pub mod heads;
 mod index;
 mod objects;
 mod refs;
 mod review;
 mod stash;
 mod state;
-mod upstreams;
+pub mod upstreams;
 
 use std::path::Path;
 

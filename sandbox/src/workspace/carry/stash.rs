@@ -1,4 +1,4 @@
-//! Carries the stash, which is the reflog of one ref, entry by entry.
+//! Carries the stash, entry by entry.
 
 use std::{
     collections::BTreeSet,
@@ -15,25 +15,13 @@ use super::{
 };
 use crate::workspace::{
     disk,
-    git::refs::{self, STASH},
+    git::{
+        refs::{self, STASH},
+        stash::{Entries, LOG, read, to_log},
+    },
 };
 
 const MAX_ENTRIES: usize = 1000;
-const LOG: &str = "logs/refs/stash";
-
-/// Each commit with its message, the oldest first.
-type Entries = Vec<(String, String)>;
-
-fn read(git_dir: &Path) -> Result<Entries> {
-    let log = disk::read(&git_dir.join(LOG), 16 << 20)?.unwrap_or_default();
-    let entry = |line: &str| {
-        let (id, message) = (line.split(' ').nth(1)?, line.split_once('\t').unwrap_or_default().1);
-        refs::is_id(id).then(|| {
-            (id.into(), message.chars().filter(|it| !it.is_control()).take(1000).collect())
-        })
-    };
-    Ok(String::from_utf8_lossy(&log).lines().filter_map(entry).collect())
-}
 
 pub fn ids(git_dir: &Path) -> Result<BTreeSet<String>> {
     Ok(read(git_dir)?.into_iter().map(|(id, _)| id).collect())
@@ -157,13 +145,7 @@ impl Carrier {
 
     /// Gives the sandbox the host's entries, unless it has just changed its own.
     fn write_stash(&self, old: &Entries, new: &Entries) -> Result<bool> {
-        let (private, mut previous) = (&self.repository.private, &self.repository.host.no_id);
-        let (mut log, now) = (String::new(), jiff::Timestamp::now().as_second());
-        for (id, message) in new {
-            log +=
-                &format!("{previous} {id} agentbox <agentbox@localhost> {now} +0000\t{message}\n");
-            previous = id;
-        }
+        let private = &self.repository.private;
         let tip = refs::read_all(private)?.0.remove(STASH);
         // The sandbox's git changes the log only under the ref's lock.
         let Some(lock) = disk::Lock::take(&private.join(STASH))?
@@ -173,6 +155,7 @@ impl Carrier {
         };
         match new.last() {
             Some((id, _)) => {
+                let log = to_log(new, &self.repository.host.no_id);
                 disk::write(&private.join(LOG), log.as_bytes())?;
                 lock.commit(format!("{id}\n").as_bytes())?;
                 Ok(true)

@@ -4,6 +4,7 @@ mod command;
 pub mod config;
 pub mod index;
 pub mod refs;
+pub mod stash;
 pub mod status;
 
 pub use command::{Call, Git};
