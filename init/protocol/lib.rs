@@ -10,6 +10,7 @@ pub mod link;
 mod messages;
 mod setup;
 mod socket;
+pub mod tunnel;
 
 use rustix::thread::CapabilitySet;
 
@@ -52,6 +53,15 @@ pub const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::AUDIT_WRITE
 
 /// As the first argument of a container's init: the engine lets `ptrace` pass, for the init to refuse.
 pub const REFUSE_PTRACE: &str = "--refuse-ptrace";
+
+/// As the first argument: the program is the first process of a pod, which its runtime has armed.
+pub const IN_POD: &str = "--in-pod";
+
+/// As the first argument: stdin and stdout are a [`tunnel`] for one process. The first message starts that.
+pub const TUNNEL: &str = "--tunnel";
+
+/// The variable that has a pod's limit of processes, which Kubernetes itself lacks.
+pub const MAX_PROCESSES: &str = "AGENTBOX_MAX_PROCESSES";
 
 /// What a process reads on its stderr when a system call is refused that `flag` would allow.
 pub fn refusal_line(call: &str, flag: &str) -> String {

@@ -12,6 +12,7 @@ mod gvisor;
 mod mounts;
 mod native;
 mod oom;
+mod pod;
 mod reaper;
 mod refusals;
 mod server;
@@ -20,7 +21,7 @@ mod sys;
 
 use std::{env, process::ExitCode};
 
-use agentbox_init::{AS_ROOT, AS_ROOT_FLAG, NATIVE, REAPER};
+use agentbox_init::{AS_ROOT, AS_ROOT_FLAG, IN_POD, NATIVE, REAPER, TUNNEL};
 
 fn main() -> ExitCode {
     let mut arguments = env::args_os().peekable();
@@ -29,6 +30,8 @@ fn main() -> ExitCode {
         Some(AS_ROOT) => as_root::main(arguments),
         Some(REAPER) => reaper::main(arguments),
         _ if arguments.next_if(|word| word == AS_ROOT_FLAG).is_some() => as_root::main(arguments),
+        _ if arguments.next_if(|word| word == IN_POD).is_some() => pod::first_process(),
+        _ if arguments.next_if(|word| word == TUNNEL).is_some() => pod::tunnel(),
         _ => container::main(arguments.collect()),
     })
 }
