@@ -17,6 +17,7 @@ use crate::{
     error::{Error, Result},
     process::{KillOnDrop, Process},
     streams::{Pipes, Sharing, Streams, Wiring},
+    tunnel::Tunnels,
     workload::check_command,
 };
 
@@ -55,13 +56,37 @@ pub struct Output {
 
 /// A way into a running sandbox, which does not keep it alive.
 pub struct Control {
-    pub(crate) main: Process,
+    init: Init,
     sharing: Sharing,
+}
+
+enum Init {
+    /// On this machine. The connection stands for the main command.
+    Local(Process),
+    InPod(Tunnels),
 }
 
 impl Control {
     pub(crate) fn new(main: Process, sharing: Sharing) -> Self {
-        Self { main, sharing }
+        Self { init: Init::Local(main), sharing }
+    }
+
+    pub(crate) fn of_pod(tunnels: Tunnels) -> Self {
+        Self { init: Init::InPod(tunnels), sharing: Sharing::NothingEitherWay }
+    }
+
+    pub(crate) fn main(&self) -> Result<&Process> {
+        match &self.init {
+            Init::Local(main) => Ok(main),
+            Init::InPod(_) => {
+                Err(Error::Invalid("a pod has no main command; use a command's `Process`".into()))
+            }
+        }
+    }
+
+    /// Signals the main command. False if it has ended.
+    pub(crate) async fn signal(&self, number: i32) -> Result<bool> {
+        self.main()?.signal(number).await
     }
 
     /// Connects to one of the user's sandboxes, whichever process holds it.
@@ -122,8 +147,13 @@ impl Control {
         wiring: Wiring,
     ) -> Result<Process> {
         let (connection, theirs) = Connection::pair()?;
-        descriptors.insert(0, theirs);
-        self.main.connection.send(&Request::Start(task), descriptors).await?;
+        match &self.init {
+            Init::Local(main) => {
+                descriptors.insert(0, theirs);
+                main.connection.send(&Request::Start(task), descriptors).await?;
+            }
+            Init::InPod(tunnels) => tunnels.open(task, theirs, descriptors).await?,
+        }
         Process::started(connection, program, wiring).await
     }
 }

@@ -1,6 +1,6 @@
 //! Why a call failed.
 
-use std::{ffi::OsString, io, path::PathBuf, sync::Arc};
+use std::{ffi::OsString, io, path::PathBuf, sync::Arc, time::Duration};
 
 use agentbox_api::CALL_TIMEOUT;
 
@@ -26,6 +26,12 @@ pub enum Error {
     /// The container engine is unfit, refused a call, or did not answer.
     #[error("{0}")]
     Engine(String),
+    /// The Kubernetes cluster refused a call, or did not answer.
+    #[error("{0}")]
+    Cluster(String),
+    /// A pod of this name exists.
+    #[error("there is a pod {0} already; choose another name")]
+    Exists(String),
     /// The kernel refused the namespaces of a native sandbox.
     #[error(
         "cannot set up a user namespace: {0}; `agentboxctl doctor` gives the fix, or use --image"
@@ -106,6 +112,28 @@ impl From<agentbox_api::Error> for Error {
             NotPermitted(text) | Invalid(text) | Incomplete(text) | Failed(text) => text,
         })
     }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if status.is_not_found() => Self::NotFound(status.message),
+            kube::Error::Api(status) if status.is_already_exists() => {
+                Self::Exists(status.details.map(|it| it.name).unwrap_or_default())
+            }
+            kube::Error::Api(status) => {
+                Self::Cluster(format!("the cluster refused: {}", status.message))
+            }
+            error => Self::Cluster(format!("cannot reach the cluster's API server: {error}")),
+        }
+    }
+}
+
+/// Waits a while for the answer to a call of Kubernetes' API.
+pub async fn ask_cluster<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    const TIMEOUT: Duration = Duration::from_secs(30);
+    let silent = |_| Error::Cluster(format!("the cluster did not answer within {TIMEOUT:?}"));
+    Ok(tokio::time::timeout(TIMEOUT, call).await.map_err(silent)??)
 }
 
 pub const OLD_DAEMON: &str = "the running agentboxd is older than this program; end it and start \

@@ -75,6 +75,11 @@ impl EventSender {
         let _ = self.0.send(event);
     }
 
+    /// Waits until no one reads them.
+    pub async fn closed(&self) {
+        self.0.closed().await;
+    }
+
     pub fn warn(&self, warning: impl Into<String>) {
         self.send(Event::Warning(warning.into()));
     }

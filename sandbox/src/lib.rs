@@ -1,8 +1,8 @@
 //! Sandboxes behind agentbox's egress firewall.
 //!
 //! A [`Spec`] describes a sandbox, and [`Session::start`] makes it. The [`Session`] runs commands
-//! and copies files in it, and removes it when dropped. It needs a running `agentboxd`, and a tokio
-//! runtime with I/O and time.
+//! and copies files in it, and removes it when dropped. It needs a running `agentboxd`, or for a [`Pod`]
+//! a cluster, and a tokio runtime with I/O and time.
 //!
 //! ```no_run
 #![doc = include_str!("../examples/fetch.rs")]
@@ -30,6 +30,7 @@ mod lease;
 mod mount_table;
 mod native;
 mod placement;
+mod pod;
 mod process;
 mod properties;
 mod publish;
@@ -45,6 +46,7 @@ mod spec;
 mod stop;
 mod streams;
 mod sys;
+mod tunnel;
 mod workload;
 mod workspace;
 
@@ -54,13 +56,15 @@ pub use caller::Caller;
 pub use container::{Container, RootProcess};
 pub use control::{Command, Control, Output};
 pub use engine::{Engine, Image};
-pub use error::{Error, Result};
+pub use error::{Error, Result, ask_cluster};
 pub use event::{Changes, Event, Events};
 pub use exposure::check_exposure;
 pub use files::{FileEntry, Files};
 pub use git_options::GitOptions;
 pub use globs::Globs;
+pub use kube;
 pub use native::{Native, View, can_close_socket_paths, check_namespaces};
+pub use pod::{Pod, Volume, has_ended};
 pub use process::Process;
 pub use publish::{PortMapping, publish};
 pub use redaction::find_redacted;

@@ -8,7 +8,7 @@ use agentbox_policies::{Network, Rule};
 use jiff::SignedDuration;
 
 use crate::{
-    caller::Caller, container::Container, git_options::GitOptions, native::Native,
+    caller::Caller, container::Container, git_options::GitOptions, native::Native, pod::Pod,
     workload::Workload,
 };
 
@@ -62,6 +62,8 @@ pub enum Confinement {
     Native(Native),
     /// An image, on Docker or Podman.
     Container(Container),
+    /// An image, on a Kubernetes cluster.
+    Pod(Pod),
 }
 
 /// A credential broker for one sandbox.

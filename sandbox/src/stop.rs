@@ -20,7 +20,7 @@ pub async fn stop(daemon: &Daemon, sandbox: &SandboxStatus, grace: Duration) -> 
         // A signal from outside makes a container's holder wait for a restart, so that comes second.
         let control = Control::connect(daemon, sandbox).await;
         let is_signalled = match &control {
-            Ok(control) => control.main.signal(libc::SIGTERM).await.is_ok(),
+            Ok(control) => control.signal(libc::SIGTERM).await.is_ok(),
             Err(_) => daemon.terminate(id).await?,
         };
         // The holder removes the sandbox once it has the last of the output.

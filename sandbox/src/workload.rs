@@ -28,7 +28,7 @@ pub struct Workload {
     pub command: Vec<OsString>,
     /// The variables of every command, besides `HOME` and `PATH`.
     pub environment: BTreeMap<String, String>,
-    /// The host's folder that commands work in.
+    /// The host's folder that commands work in. For a pod, it is a path inside.
     pub workspace: PathBuf,
     /// The folder of it in which they start, relative to it.
     pub start: PathBuf,
@@ -137,7 +137,7 @@ impl Workload {
         Ok(self)
     }
 
-    fn check(&self) -> anyhow::Result<()> {
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
         for Mount { target, .. } in &self.mounts {
             let is_rooted = target.is_absolute() || target.starts_with("~");
             ensure!(is_rooted, "cannot mount at {target:?}; start the path with / or ~");

@@ -17,6 +17,9 @@ executions:
   burst: 200
   screen: true
 
+kubernetes:
+  lifetime: 24h
+
 history:
   retention: 720h
 

@@ -1,6 +1,7 @@
 //! What a sandbox may reach: what its caller asks for, within what the operator allows.
 
 use agentbox_policies::{Mode, Network, Rule, Target};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
@@ -8,7 +9,7 @@ const MAX_HOSTS: usize = 256;
 /// Clients that cannot send an empty list ask for no network with this.
 const NOTHING: &str = "localhost";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Access {
     /// As the caller wrote them.
     pub hosts: Vec<String>,

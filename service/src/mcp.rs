@@ -35,7 +35,8 @@ pub async fn mcp(
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     // It is a model that chooses the hosts.
-    let sessions = Sessions::new(Template { allows_public: false, ..template }, settings.sessions);
+    let sessions =
+        Sessions::new(Template { allows_public: false, ..template }, settings.sessions).await?;
     let served = async {
         Tools(sessions.clone()).serve(rmcp::transport::stdio()).await?.waiting().await?;
         anyhow::Ok(())
@@ -133,15 +134,14 @@ impl Tools {
             tenant: it.tenant_id.unwrap_or_default(),
             hosts: it.allowed_hosts.unwrap_or_default(),
         };
-        Ok(Json(describe(&*self.0.create(&Owner::default(), new).await?)))
+        Ok(Json(describe(self.0.create(&Owner::default(), new).await?.info())))
     }
 
     /// Lists the running sessions.
     #[tool(annotations(read_only_hint = true))]
-    async fn list_sessions(&self) -> Json<SessionList> {
-        Json(SessionList {
-            sessions: self.0.list(&Owner::default()).iter().map(|it| describe(it)).collect(),
-        })
+    async fn list_sessions(&self) -> Answer<Json<SessionList>> {
+        let sessions = self.0.list(&Owner::default()).await?;
+        Ok(Json(SessionList { sessions: sessions.into_iter().map(describe).collect() }))
     }
 
     /// Ends a session. Its files go with it, unless it has a tenant.
@@ -159,7 +159,7 @@ impl Tools {
         cancel: CancellationToken,
     ) -> Answer<Json<Ran>> {
         let command = shell(&it.command, &it.workdir.unwrap_or_default());
-        let running = self.session(&it.session_id)?.start(command, None).await?.0;
+        let running = self.session(&it.session_id).await?.start(command, None).await?.0;
         let limit = Duration::from_secs(
             it.timeout.filter(|&it| it > 0).unwrap_or(DEFAULT_TIMEOUT_SECONDS).into(),
         );
@@ -173,13 +173,13 @@ impl Tools {
     /// Reads a text file of up to 64 KiB. For part of a larger one, use exec.
     #[tool(annotations(read_only_hint = true))]
     async fn read_file(&self, Parameters(it): Parameters<File>) -> Answer<String> {
-        Ok(self.session(&it.session_id)?.read_text(&it.path, MAX_TEXT_BYTES as u64).await?)
+        Ok(self.session(&it.session_id).await?.read_text(&it.path, MAX_TEXT_BYTES as u64).await?)
     }
 
     /// Writes a text file, and makes the folders above it.
     #[tool]
     async fn write_file(&self, Parameters(it): Parameters<Write>) -> Answer<String> {
-        let session = self.session(&it.file.session_id)?;
+        let session = self.session(&it.file.session_id).await?;
         session.write_text(&it.file.path, &it.content, it.append.unwrap_or(false)).await?;
         Ok(format!("wrote {} bytes", it.content.len()))
     }
@@ -187,7 +187,7 @@ impl Tools {
     /// Lists a folder, a name to a line. Those of folders end in a slash.
     #[tool(annotations(read_only_hint = true))]
     async fn list_files(&self, Parameters(it): Parameters<File>) -> Answer<String> {
-        let entries = self.session(&it.session_id)?.list(&it.path).await?;
+        let entries = self.session(&it.session_id).await?.list(&it.path).await?;
         let lines = String::from_iter(entries.iter().map(|it| {
             let slash = if FileType::from_raw_mode(it.mode).is_dir() { "/" } else { "" };
             format!("{}{slash}\n", it.name.to_string_lossy())
@@ -198,8 +198,8 @@ impl Tools {
 }
 
 impl Tools {
-    fn session(&self, id: &str) -> Result<Arc<Live>, Error> {
-        self.0.get(&Owner::default(), id)
+    async fn session(&self, id: &str) -> Result<Arc<Live>, Error> {
+        self.0.get(&Owner::default(), id).await
     }
 }
 
@@ -212,7 +212,6 @@ impl ServerHandler for Tools {
     }
 }
 
-fn describe(session: &Live) -> Session {
-    let Info { id, tenant, access, .. } = session.info();
+fn describe(Info { id, tenant, access, .. }: Info) -> Session {
     Session { session_id: id, tenant_id: tenant, allowed_hosts: access.hosts }
 }

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use agentbox_policies::Rule;
-use agentbox_sandbox::{Confinement, Credentials, GitOptions, Scratch, Spec};
+use agentbox_sandbox::{Confinement, Credentials, GitOptions, Pod, Scratch, Spec};
 
 use crate::hosts::{Access, Hosts};
 
 pub const WORKSPACE: &str = "/workspace";
+/// The label of all the service's pods.
+pub const MANAGED: (&str, &str) = ("app.kubernetes.io/managed-by", "agentbox-serve");
 
 /// The operator's choices, other than the [`Settings`](crate::Settings).
 #[derive(Clone)]
@@ -30,6 +32,11 @@ pub struct Template {
 }
 
 impl Template {
+    /// If its sandboxes are pods, the service is one of several replicas.
+    pub(crate) fn pod(&self) -> Option<&Pod> {
+        if let Confinement::Pod(pod) = &self.spec.confinement { Some(pod) } else { None }
+    }
+
     pub(crate) fn hosts(&self) -> Hosts<'_> {
         Hosts { own: &self.spec.network, allows_public: self.allows_public }
     }
@@ -47,8 +54,12 @@ impl Template {
         workload.environment.insert("HOME".into(), home.into());
         workload.environment.entry("LANG".into()).or_insert("C.UTF-8".into());
         spec.confinement = sealed(spec.confinement);
-        if let Confinement::Native(native) = &mut spec.confinement {
-            native.hide.extend(self.private.iter().cloned());
+        match &mut spec.confinement {
+            Confinement::Native(native) => native.hide.extend(self.private.iter().cloned()),
+            Confinement::Container(_) => {}
+            Confinement::Pod(_) => {
+                (workload.workspace, workload.workspace_writable) = (WORKSPACE.into(), true)
+            }
         }
         spec
     }
@@ -63,6 +74,7 @@ pub fn sealed(mut confinement: Confinement) -> Confinement {
         Confinement::Container(it) => {
             (it.mount_point, it.readonly_root, it.keep) = (WORKSPACE.into(), true, false)
         }
+        Confinement::Pod(it) => drop(it.labels.insert(MANAGED.0.into(), MANAGED.1.into())),
     }
     confinement
 }

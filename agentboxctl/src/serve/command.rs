@@ -28,6 +28,12 @@ pub struct ServeArgs {
     /// A proxy in front has TLS, and every caller needs a key
     #[arg(long)]
     behind_proxy: bool,
+    /// Run each sandbox as a pod of --image, and be one of any number of replicas
+    #[arg(long, requires = "image", conflicts_with_all = ["config", "runtime"])]
+    kubernetes: bool,
+    /// The PersistentVolumeClaim for tenants' files, which is mounted here at --storage
+    #[arg(long, value_name = "NAME", requires = "kubernetes")]
+    claim: Option<String>,
     #[command(flatten)]
     sessions: McpArgs,
 }
@@ -48,7 +54,8 @@ pub struct McpArgs {
 }
 
 pub async fn serve(args: ServeArgs) -> Result<()> {
-    let (template, mut settings) = prepare(args.sessions).await?;
+    let (template, mut settings) = prepare(args.sessions, args.kubernetes).await?;
+    settings.sessions.claim = args.claim;
     let with_port = |it: SocketAddr| SocketAddr::new(it.ip(), args.grpc_port.unwrap_or(it.port()));
     settings.grpc = args.grpc.or(settings.grpc.map(with_port));
     settings.rest = args.rest.or(settings.rest);
@@ -57,11 +64,11 @@ pub async fn serve(args: ServeArgs) -> Result<()> {
 }
 
 pub async fn mcp(args: McpArgs) -> Result<()> {
-    let (template, settings) = prepare(args).await?;
+    let (template, settings) = prepare(args, false).await?;
     agentbox_service::mcp(template, settings, stop()?).await
 }
 
-async fn prepare(args: McpArgs) -> Result<(Template, Settings)> {
+async fn prepare(args: McpArgs, has_pods: bool) -> Result<(Template, Settings)> {
     let file = args.settings.or(host_path::if_present(folders::config()?.join("serve.yaml")));
     let text = file.as_deref().map(trust::read).transpose()?;
     let mut settings = Settings::read(file.as_deref().zip(text.as_deref()))?;
@@ -71,12 +78,14 @@ async fn prepare(args: McpArgs) -> Result<(Template, Settings)> {
         args.idle_timeout.map_or(sessions.idle_timeout, |it| Duration::from_secs(it.into()));
     sessions.storage.iter().try_for_each(|it| folders::create(it))?;
 
-    daemon::connect_or_start().await?;
+    if !has_pods {
+        daemon::connect_or_start().await?;
+    }
     // A session holds several descriptors.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
 
-    let mut template = template::build(args.template).await?;
+    let mut template = template::build(args.template, has_pods).await?;
     let private = file.into_iter().chain(settings.private_paths());
     template.private = private.map(|it| it.canonicalize().unwrap_or(it)).collect();
     Ok((template, settings))

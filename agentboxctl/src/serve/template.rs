@@ -6,9 +6,9 @@ use std::{
 };
 
 use agentbox_policies::{Network, Rule};
-use agentbox_sandbox::{Credentials, Spec, Workload, check_exposure};
+use agentbox_sandbox::{Confinement, Credentials, Pod, Spec, Workload, check_exposure, kube};
 use agentbox_service::Template;
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use crate::{
     config::{self, HostCheck, Source},
@@ -45,7 +45,9 @@ pub struct TemplateArgs {
     policy: PolicyFlags,
 }
 
-pub async fn build(args: TemplateArgs) -> Result<Template> {
+pub async fn build(mut args: TemplateArgs, has_pods: bool) -> Result<Template> {
+    // Pods take only their policy from the plan, which is then a native one.
+    let pod_image = args.image.take_if(|_| has_pods);
     let folder = folders::state()?.join("service");
     let workspace = folder.join("empty");
     folders::create(&workspace)?;
@@ -78,15 +80,32 @@ pub async fn build(args: TemplateArgs) -> Result<Template> {
         presets::mirror::arrange(&REGISTRIES.map(String::from), &mut spec.workload);
         pip_hosts = pip;
     }
+    let agent_credentials = match pod_image {
+        Some(image) => use_pods(&mut spec, image).await.map(|()| None)?,
+        None => agent_credentials(&run, &spec).await?,
+    };
     Ok(Template {
         pip_hosts,
-        agent_credentials: agent_credentials(&run, &spec).await?,
+        agent_credentials,
         spec,
         allows_public,
         folder,
         private: Vec::new(),
         say: |line| say(line),
     })
+}
+
+async fn use_pods(spec: &mut Spec, image: String) -> Result<()> {
+    ensure!(!image.is_empty(), "pods need an image; add --image");
+    ensure!(spec.credentials.is_none(), "a pod has no credential broker; remove the policy's keys");
+    if !std::mem::take(&mut spec.workload.mounts).is_empty() {
+        say("warning: pods do not get this machine's settings for mirrors; put those in the image");
+    }
+    spec.workload.environment.clear();
+    let client = kube::Client::try_default().await;
+    let client = client.context("cannot find the cluster; run this in a pod, or set KUBECONFIG")?;
+    spec.confinement = Confinement::Pod(Pod::new(client, image));
+    Ok(())
 }
 
 /// Empty if it cannot be found.

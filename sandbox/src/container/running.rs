@@ -99,17 +99,17 @@ impl Running {
             let Some(attachment) = &self.handle.attachment else { return pending().await };
             loop {
                 attachment.reader_gone().await;
-                control.main.signal(libc::SIGPIPE).await?;
+                control.signal(libc::SIGPIPE).await?;
             }
         };
         // Without the engine there is no output, so its loss ends the run.
         let stopped = async {
             self.handle.wait().await?;
-            timeout(LAST_WORDS, control.main.ending()).await.unwrap_or(Ok(None))
+            timeout(LAST_WORDS, control.main()?.ending()).await.unwrap_or(Ok(None))
         };
         tokio::select! {
             biased;
-            ending = control.main.ending() => ending,
+            ending = control.main()?.ending() => ending,
             ending = stopped => ending,
             failure = broken_pipes => failure,
         }

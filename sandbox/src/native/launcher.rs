@@ -162,7 +162,7 @@ impl backend::Running for Running {
 
     async fn wait(&mut self, _: &Lease) -> Result<u8> {
         let control = self.control.borrow().clone();
-        control.main.wait().await
+        control.main()?.wait().await
     }
 
     async fn remove(self) {

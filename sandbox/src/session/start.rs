@@ -12,6 +12,7 @@ use crate::{
     exposure::{check_exposure, check_sockets_for_gvisor},
     lease::{Lease, Public},
     native::Launcher,
+    pod::{self, Pod},
     redaction::Guard,
     spec::{Confinement, Credentials, Spec},
     streams::Streams,
@@ -38,7 +39,24 @@ pub async fn start<F: Future<Output = Result<()>> + Send>(
             }
             start_on(container, daemon, spec, streams, prepare).await
         }
+        Confinement::Pod(_) => {
+            Err(Error::Invalid("a pod has no use for this daemon; use `Session::start`".into()))
+        }
     }
+}
+
+pub async fn start_pod(pod: &Pod, spec: &Spec, streams: &Streams) -> Result<pod::Handle> {
+    let refusals = [
+        (streams.descriptors.is_some(), "main command, and so no streams; give them to `exec`"),
+        (spec.credentials.is_some(), "credential broker, since no process holds it"),
+        (spec.time_limit.is_some(), "time limit with a grace period; set its `lifetime`"),
+        (spec.git.branch.is_some() || spec.git.record, "branch or record of its workspace"),
+    ];
+    if let Some((_, what)) = refusals.iter().find(|(is_asked, _)| *is_asked) {
+        return Err(Error::Invalid(format!("a pod has no {what}")));
+    }
+    let Spec { name, workload, network, public_only, .. } = spec;
+    pod::Handle::start(name.as_ref(), pod, workload, network, public_only).await
 }
 
 async fn start_on<F: Future<Output = Result<()>> + Send>(
@@ -116,7 +134,7 @@ async fn start_on<F: Future<Output = Result<()>> + Send>(
 /// A variable of the workload's, or else of its image's.
 fn given_variable(spec: &Spec, name: &str) -> Option<String> {
     spec.workload.environment.get(name).cloned().or_else(|| match &spec.confinement {
-        Confinement::Native(_) => None,
+        Confinement::Native(_) | Confinement::Pod(_) => None,
         Confinement::Container(container) => container.image.variable(name).map(Into::into),
     })
 }

@@ -52,7 +52,7 @@ impl Supervisor {
                 failure = guard.failure() => {
                     // The init ends with its main command, even if the daemon is down.
                     let control = main.borrow().clone();
-                    let _ = control.main.signal(libc::SIGKILL).await;
+                    let _ = control.signal(libc::SIGKILL).await;
                     Some(Err(failure))
                 }
                 never = workspace.follow() => match never {},

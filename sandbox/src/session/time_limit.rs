@@ -62,7 +62,7 @@ pub async fn enforce(
     }
     let terminated = async {
         let control = control.borrow().clone();
-        let _ = control.main.signal(libc::SIGTERM).await;
+        let _ = control.signal(libc::SIGTERM).await;
         end.as_mut().await
     };
     if let Ok(status) = timeout(grace, terminated).await {
@@ -71,7 +71,7 @@ pub async fn enforce(
     // The init ends with its main command, even if the daemon is down.
     let killed = async {
         let control = control.borrow().clone();
-        let _ = control.main.signal(libc::SIGKILL).await;
+        let _ = control.signal(libc::SIGKILL).await;
         end.await
     };
     let _ = tokio::join!(lease.kill(), timeout(CLEAN_UP, killed));

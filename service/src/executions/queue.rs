@@ -2,11 +2,13 @@
 
 use std::{
     collections::HashMap,
+    convert::Infallible,
     net::SocketAddr,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
+use agentbox_sandbox::{ask_cluster, daemon};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use tokio::{
@@ -36,6 +38,9 @@ use crate::{
 };
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// A replica that has not reported for this long is taken to be dead.
+const MAX_SILENCE: Duration = Duration::from_secs(30);
 const GONE: Error = Error::Sandbox(agentbox_sandbox::Error::Ended);
 
 pub struct Executions {
@@ -140,8 +145,37 @@ impl Executions {
         is_stored.await.unwrap_or(Err(GONE)).map(|()| execution)
     }
 
-    pub fn kill(&self, owner: Owner, id: Uuid) {
-        self.kills().get(&(owner, id)).inspect(|it| it.cancel());
+    pub async fn kill(&self, owner: Owner, id: Uuid) -> Result<()> {
+        let is_here = self.kills().get(&(owner.clone(), id)).inspect(|it| it.cancel()).is_some();
+        if is_here || self.runner.template.pod().is_none() {
+            return Ok(());
+        }
+        self.history.ask_to_kill(&owner, id).await
+    }
+
+    /// For a replica: kills what others were asked to, and clears up after those that died.
+    pub async fn keep_in_step(&self) -> Infallible {
+        loop {
+            sleep(REPORT_INTERVAL).await;
+            // Each request that needs the database says that it is down.
+            let Ok(unwanted) = self.history.report().await else { continue };
+            self.kills()
+                .iter()
+                .filter(|(key, _)| unwanted.contains(&key.1))
+                .for_each(|it| it.1.cancel());
+            for id in self.history.end_orphans(MAX_SILENCE).await.unwrap_or_default() {
+                // Its lifetime ends it otherwise.
+                let _ = self.runner.remove_pod(id).await;
+            }
+        }
+    }
+
+    /// Whether the daemon, or the cluster, answers.
+    pub async fn can_run(&self) -> bool {
+        match self.runner.template.pod() {
+            Some(pod) => ask_cluster(pod.client.apiserver_version()).await.is_ok(),
+            None => daemon::connect().await.is_ok(),
+        }
     }
 
     /// Kills them all, and waits for their records.
@@ -175,7 +209,7 @@ impl Executions {
         let active = self.metrics.execution(&job.code);
         let turn = kill.run_until_cancelled(self.running.acquire()).await;
         let ran = match turn {
-            Some(_) => self.runner.run(&job, sink, &kill).await,
+            Some(_) => self.runner.run(record.id, &job, sink, &kill).await,
             None => Ok(Outcome::without_a_run(Status::Killed, String::new())),
         };
         let failure = ran.as_ref().err().cloned().inspect(|_| self.metrics.error("internal"));

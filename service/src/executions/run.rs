@@ -1,15 +1,22 @@
 //! Runs one job in a sandbox of its own.
 
-use std::{collections::HashMap, fs, path::PathBuf, time::Instant};
+use std::{
+    collections::HashMap,
+    fs,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use agentbox_sandbox::{
-    Command, Confinement, Container, Engine, Event, Events, GitOptions, Session, Spec, Streams,
-    Usage, image,
+    Command, Confinement, Container, Engine, Event, Events, GitOptions, Pod, Session, Spec,
+    Streams, Usage, ask_cluster, image,
 };
 use anyhow::Context;
+use kube::Api;
 use tempfile::TempDir;
 use tokio::{io::AsyncWriteExt, sync::mpsc};
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use super::job::Job;
 use crate::{
@@ -24,11 +31,13 @@ use crate::{
 /// Of stdout and of stderr.
 const KEPT_BYTES: [usize; 2] = [1 << 20, 256 << 10];
 const HOME: &str = "/tmp";
+/// How much longer than its job's timeout a pod may last, since its time counts from before the pull.
+const POD_MARGIN: Duration = Duration::from_secs(150);
 
 pub type Sink = mpsc::Sender<(Stream, String)>;
 
 pub struct Runner {
-    template: Template,
+    pub template: Template,
     /// For the languages that have an image of their own.
     containers: HashMap<String, Confinement>,
     /// Has a folder for the code of each running job.
@@ -46,6 +55,11 @@ impl Runner {
         for (name, image) in
             settings.languages.iter().filter_map(|(name, it)| Some((name, it.image.as_ref()?)))
         {
+            if let Some(pod) = template.pod() {
+                let pod = Pod { image: image.clone(), ..pod.clone() };
+                containers.insert(name.clone(), sealed(Confinement::Pod(pod)));
+                continue;
+            }
             let engine = Engine::connect(&template.spec.caller).await?;
             let image = image::find(&engine, image, &|_| {})
                 .await
@@ -60,14 +74,18 @@ impl Runner {
 
     pub async fn run(
         &self,
+        id: Uuid,
         job: &Job,
         sink: Option<Sink>,
         kill: &CancellationToken,
     ) -> Result<Outcome> {
-        let (began, (spec, _code)) = (Instant::now(), self.spec(job)?);
+        let (began, (spec, _code)) = (Instant::now(), self.spec(id, job)?);
         let session = Session::start(spec, Streams::null()).await?;
-        let mut events = session.events();
+        let (mut events, is_pod) = (session.events(), self.template.pod().is_some());
         let ran = async {
+            if is_pod {
+                session.write_file(&job.language.file, job.code.as_bytes()).await?;
+            }
             let mut command = Command::new(&job.language.command);
             command.environment = job.language.env.clone();
             let (running, mut stdin) = Running::start(&session, command, None).await?;
@@ -78,26 +96,47 @@ impl Runner {
                 .await?;
             let duration = began.elapsed();
             // The result is worth more than its figures.
-            let usage = session.usage().await.inspect_err(|it| self.warn(it)).unwrap_or_default();
+            let usage = if is_pod { Ok(Usage::default()) } else { session.usage().await };
+            let usage = usage.inspect_err(|it| self.warn(it)).unwrap_or_default();
             Ok(Outcome { duration, ..outcome(captured, usage, job) })
         };
         let ran: Result<Outcome> = ran.await;
-        let _ = session.remove().await.inspect_err(|it| self.warn(it));
+        // A node takes seconds to say that a pod is gone.
+        let removed = if is_pod { session.kill().await } else { session.remove().await };
+        let _ = removed.inspect_err(|it| self.warn(it));
         let mut outcome = ran?;
         outcome.events.extend(self.denials(&mut events));
         Ok(outcome)
     }
 
+    /// For an execution of any replica's.
+    pub async fn remove_pod(&self, id: Uuid) -> Result<()> {
+        let Some(Pod { client, .. }) = self.template.pod() else { return Ok(()) };
+        let pod = ask_cluster(Api::default_namespaced(client.clone()).get(&pod_name(id))).await?;
+        Ok(Session::attach(client.clone(), &pod)?.kill().await?)
+    }
+
     /// Also returns the folder with the code, which must outlast the sandbox.
-    fn spec(&self, job: &Job) -> Result<(Spec, Option<TempDir>)> {
+    fn spec(&self, id: Uuid, job: &Job) -> Result<(Spec, Option<TempDir>)> {
         let (hosts, is_agent) = (self.template.hosts(), job.language.is_agent);
         let access = if job.has_network { hosts.usual() } else { hosts.grant(&[])? };
-        let scratch = &[HOME, WORKSPACE][..1 + usize::from(is_agent && job.work_dir.is_none())];
+        let is_in_memory = self.template.pod().is_some() || is_agent && job.work_dir.is_none();
+        let scratch = &[HOME, WORKSPACE][..1 + usize::from(is_in_memory)];
         let mut spec = self.template.spec(&access, HOME, scratch, job.limits.disk_bytes());
         (spec.workload.resources, spec.time_limit, spec.credentials) =
             (job.limits.resources(), None, None);
         spec.workload.environment.insert("SANDBOX".into(), "true".into());
         spec.confinement = self.containers.get(&job.name).cloned().unwrap_or(spec.confinement);
+        if let Confinement::Pod(pod) = &mut spec.confinement {
+            if is_agent {
+                return Err(Error::Invalid(format!(
+                    "this service runs pods, which have no broker for the key of {}",
+                    job.name
+                )));
+            }
+            (pod.lifetime, spec.name) = (job.timeout + POD_MARGIN, pod_name(id).parse().ok());
+            return Ok((spec, None));
+        }
         if !is_agent {
             let code = tempfile::tempdir_in(&self.code)?;
             fs::write(code.path().join(&job.language.file), &job.code)?;
@@ -134,6 +173,10 @@ impl Runner {
     fn warn(&self, error: &agentbox_sandbox::Error) {
         (self.template.say)(&error.to_string());
     }
+}
+
+fn pod_name(id: Uuid) -> String {
+    format!("execution-{id}")
 }
 
 fn outcome(Captured { stdout, stderr, end }: Captured, usage: Usage, job: &Job) -> Outcome {

@@ -43,7 +43,7 @@ impl SandboxService for Sandboxes {
             Error::Sandbox(error) => Status::unavailable(error.to_string()),
             other => other.into(),
         })?;
-        Ok(Response::new(CreateSessionResponse { session: Some(describe(&session)) }))
+        Ok(Response::new(CreateSessionResponse { session: Some(describe(session.info())) }))
     }
 
     async fn destroy_session(
@@ -59,7 +59,7 @@ impl SandboxService for Sandboxes {
     async fn get_session(&self, request: Request<GetSessionRequest>) -> Answer<GetSessionResponse> {
         let (owner, request) = call::open(request)?;
         Ok(Response::new(GetSessionResponse {
-            session: Some(describe(&*self.0.get(&owner, &request.session_id)?)),
+            session: Some(describe(self.0.get(&owner, &request.session_id).await?.info())),
         }))
     }
 
@@ -67,7 +67,8 @@ impl SandboxService for Sandboxes {
         &self,
         request: Request<ListSessionsRequest>,
     ) -> Answer<ListSessionsResponse> {
-        let sessions = self.0.list(&call::open(request)?.0).iter().map(|it| describe(it)).collect();
+        let sessions =
+            self.0.list(&call::open(request)?.0).await?.into_iter().map(describe).collect();
         Ok(Response::new(ListSessionsResponse { sessions }))
     }
 
@@ -75,7 +76,7 @@ impl SandboxService for Sandboxes {
         let (owner, ExecRequest { session_id, command, timeout, workdir }) = call::open(request)?;
         let seconds = u64::try_from(timeout).ok().filter(|&it| it > 0);
         let ran = async {
-            let session = self.0.get(&owner, &session_id)?;
+            let session = self.0.get(&owner, &session_id).await?;
             if command.is_empty() {
                 return Ok(ExecResponse { exit_code: FAILED, ..ExecResponse::default() });
             }
@@ -92,7 +93,7 @@ impl SandboxService for Sandboxes {
     async fn pip_install(&self, request: Request<PipInstallRequest>) -> Answer<ExecResponse> {
         let (owner, PipInstallRequest { session_id, packages }) = call::open(request)?;
         let ran = async {
-            let session = self.0.get(&owner, &session_id)?;
+            let session = self.0.get(&owner, &session_id).await?;
             run(&session, self.0.pip_install(&session, &packages)?, PIP_TIMEOUT).await
         };
         Ok(Response::new(ran.await.unwrap_or_else(not_run)))
@@ -105,7 +106,7 @@ impl SandboxService for Sandboxes {
         request: Request<ExecStreamRequest>,
     ) -> Answer<Self::ExecStreamStream> {
         let (owner, request) = call::open(request)?;
-        let session = self.0.get(&owner, &request.session_id);
+        let session = self.0.get(&owner, &request.session_id).await;
         Ok(call::stream(|sender| async move {
             if let Err(error) = async { stream_output(&session?, &request, &sender).await }.await {
                 sender.send(chunk("error", error.to_string())).await;
@@ -117,8 +118,9 @@ impl SandboxService for Sandboxes {
     async fn write_file(&self, request: Request<WriteFileRequest>) -> Answer<WriteFileResponse> {
         let (owner, WriteFileRequest { session_id, path, content, mode }) = call::open(request)?;
         let appends = !["", "w"].contains(&&*mode);
-        let written =
-            async { self.0.get(&owner, &session_id)?.write_text(&path, &content, appends).await };
+        let written = async {
+            self.0.get(&owner, &session_id).await?.write_text(&path, &content, appends).await
+        };
         let error = written.await.err().map(explain);
         Ok(Response::new(WriteFileResponse { success: error.is_none(), error }))
     }
@@ -126,7 +128,7 @@ impl SandboxService for Sandboxes {
     async fn read_file(&self, request: Request<ReadFileRequest>) -> Answer<ReadFileResponse> {
         let (owner, ReadFileRequest { session_id, path }) = call::open(request)?;
         let read =
-            async { self.0.get(&owner, &session_id)?.read_text(&path, MAX_FILE_BYTES).await };
+            async { self.0.get(&owner, &session_id).await?.read_text(&path, MAX_FILE_BYTES).await };
         Ok(Response::new(match read.await {
             Ok(content) => ReadFileResponse { success: true, content: Some(content), error: None },
             Err(error) => {
@@ -136,11 +138,10 @@ impl SandboxService for Sandboxes {
     }
 }
 
-fn describe(session: &Live) -> SessionInfo {
-    let Info { id, tenant, created, last_used, access } = session.info();
+fn describe(Info { id, sandbox, tenant, created, last_used, access }: Info) -> SessionInfo {
     SessionInfo {
         session_id: id,
-        container_id: session.sandbox.id().to_string(),
+        container_id: sandbox,
         created_at: created.as_duration().as_secs_f64(),
         last_activity: last_used.as_duration().as_secs_f64(),
         status: "running".into(),

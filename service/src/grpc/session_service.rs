@@ -52,7 +52,7 @@ impl SessionService for Extras {
             command.environment.entry("TERM".into()).or_insert("xterm-256color".into());
         }
         let (running, stdin) =
-            self.0.get(&owner, &session_id)?.start(command, terminal.map(size)).await?;
+            self.0.get(&owner, &session_id).await?.start(command, terminal.map(size)).await?;
         let limit = Some(Duration::from_millis(timeout_ms.into())).filter(|it| !it.is_zero());
         Ok(call::stream(|sender| async move {
             let process = running.process.clone();
@@ -81,7 +81,8 @@ impl SessionService for Extras {
         let pieces = Box::pin(pieces.inspect_ok(|piece| size += piece.get_ref().len() as u64));
         match self
             .0
-            .get(&owner, &file.session_id)?
+            .get(&owner, &file.session_id)
+            .await?
             .write(&file.path, StreamReader::new(pieces), false)
             .await
         {
@@ -99,7 +100,7 @@ impl SessionService for Extras {
     async fn download(&self, request: Request<DownloadRequest>) -> Answer<Self::DownloadStream> {
         let (owner, request) = call::open(request)?;
         let File { session_id, path } = request.file.unwrap_or_default();
-        let session = self.0.get(&owner, &session_id)?;
+        let session = self.0.get(&owner, &session_id).await?;
         Ok(call::stream(|sender| async move {
             let (writer, mut reader) = duplex(CHUNK);
             let forward = async {
@@ -118,26 +119,27 @@ impl SessionService for Extras {
     async fn list_files(&self, request: Request<ListFilesRequest>) -> Answer<ListFilesResponse> {
         let (owner, request) = call::open(request)?;
         let File { session_id, path } = request.folder.unwrap_or_default();
-        let entries = self.0.get(&owner, &session_id)?.list(&path).await?.into_iter().map(|it| {
-            let kind = match FileType::from_raw_mode(it.mode) {
-                FileType::RegularFile => file_entry::Kind::File,
-                FileType::Directory => file_entry::Kind::Folder,
-                FileType::Symlink => file_entry::Kind::Link,
-                _ => file_entry::Kind::Unspecified,
-            };
-            FileEntry {
-                name: it.name.to_string_lossy().into(),
-                kind: kind.into(),
-                size: it.size,
-                modified: it.modified,
-            }
-        });
+        let entries =
+            self.0.get(&owner, &session_id).await?.list(&path).await?.into_iter().map(|it| {
+                let kind = match FileType::from_raw_mode(it.mode) {
+                    FileType::RegularFile => file_entry::Kind::File,
+                    FileType::Directory => file_entry::Kind::Folder,
+                    FileType::Symlink => file_entry::Kind::Link,
+                    _ => file_entry::Kind::Unspecified,
+                };
+                FileEntry {
+                    name: it.name.to_string_lossy().into(),
+                    kind: kind.into(),
+                    size: it.size,
+                    modified: it.modified,
+                }
+            });
         Ok(Response::new(ListFilesResponse { entries: entries.collect() }))
     }
 
     async fn set_policy(&self, request: Request<SetPolicyRequest>) -> Answer<SetPolicyResponse> {
         let (owner, SetPolicyRequest { session_id, allowed_hosts }) = call::open(request)?;
-        self.0.set_hosts(&self.0.get(&owner, &session_id)?, &allowed_hosts).await?;
+        self.0.set_hosts(&self.0.get(&owner, &session_id).await?, &allowed_hosts).await?;
         Ok(Response::new(SetPolicyResponse {}))
     }
 
@@ -149,7 +151,7 @@ impl SessionService for Extras {
     ) -> Answer<Self::WatchEventsStream> {
         use watch_events_response::Event::{Denial, Missed, Warning};
         let (owner, request) = call::open(request)?;
-        let mut events = self.0.get(&owner, &request.session_id)?.sandbox.events();
+        let mut events = self.0.get(&owner, &request.session_id).await?.sandbox.events();
         Ok(call::stream(|sender| async move {
             while let Some(event) = events.next().await {
                 let event = match event {

@@ -11,8 +11,10 @@ use sqlx::{
 };
 
 /// In the order of their versions. One that has been released never changes.
-const MIGRATIONS: [(&str, &str); 1] =
-    [("executions", include_str!("../../migrations/1_executions.sql"))];
+const MIGRATIONS: [(&str, &str); 2] = [
+    ("executions", include_str!("../../migrations/1_executions.sql")),
+    ("replicas", include_str!("../../migrations/2_replicas.sql")),
+];
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// It connects on first use, and again after a failure.

@@ -9,7 +9,7 @@ use std::{
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use sqlx::{AnyPool, query};
+use sqlx::{AnyPool, Row, any::AnyRow, query};
 use tokio::{sync::OnceCell, time::timeout};
 use uuid::Uuid;
 
@@ -26,10 +26,13 @@ use crate::{
 const MAX_TEXT_BYTES: usize = 65_535;
 const MAX_LISTED: usize = 100;
 const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+const ABANDON: &str = "UPDATE agentbox_executions SET status = 'error', completed_at = $1, \
+    stderr = 'the service ended during this execution' WHERE status = 'running' AND";
 
 pub struct History {
     pool: AnyPool,
     instance: String,
+    is_replica: bool,
     is_prepared: OnceCell<()>,
     last_write_failed: AtomicBool,
 }
@@ -52,7 +55,7 @@ pub struct Filter {
 
 impl History {
     /// `folder` is the service's own, which no other on this machine has at the same time.
-    pub fn new(url: Option<&str>, folder: &Path) -> Result<Self> {
+    pub fn new(url: Option<&str>, folder: &Path, is_replica: bool) -> Result<Self> {
         let usual = format!("sqlite:{}", folder.join("history.db").display());
         let pool = database::pool(url.unwrap_or(&usual)).map_err(failed)?;
         let instance = format!(
@@ -60,7 +63,13 @@ impl History {
             rustix::system::uname().nodename().to_string_lossy(),
             folder.display()
         );
-        Ok(Self { pool, instance, is_prepared: OnceCell::new(), last_write_failed: false.into() })
+        Ok(Self {
+            pool,
+            instance,
+            is_replica,
+            is_prepared: OnceCell::new(),
+            last_write_failed: false.into(),
+        })
     }
 
     /// A database that is full or read-only still answers, so after a failed write this writes too.
@@ -78,9 +87,10 @@ impl History {
     }
 
     pub async fn begin(&self, new: &NewRecord) -> Result<()> {
+        let now = Timestamp::now().as_microsecond();
         let insert = query(
-            "INSERT INTO agentbox_executions (id, owner, instance, language, code_hash, request_ip, created_at) \
-             VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            "INSERT INTO agentbox_executions (id, owner, instance, language, code_hash, request_ip, created_at, \
+             seen_at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
         )
         .bind(new.id.to_string())
         .bind(column(&new.owner))
@@ -88,7 +98,8 @@ impl History {
         .bind(&new.language)
         .bind(&new.code_hash)
         .bind(new.caller.to_string())
-        .bind(Timestamp::now().as_microsecond());
+        .bind(now)
+        .bind(if self.is_replica { now } else { 0 });
         self.write(insert.execute(&self.pool)).await
     }
 
@@ -133,6 +144,35 @@ impl History {
         rows.iter().map(Record::read).collect::<Result<_, _>>().map_err(failed)
     }
 
+    /// Leaves word for the replica that runs it.
+    pub async fn ask_to_kill(&self, owner: &Owner, id: Uuid) -> Result<()> {
+        let update = query(
+            "UPDATE agentbox_executions SET is_unwanted = 1 WHERE id = $1 AND owner = $2 AND status = 'running'",
+        );
+        self.write(update.bind(id.to_string()).bind(column(owner)).execute(&self.pool)).await
+    }
+
+    /// Says that this replica is alive, and returns those of its executions that are to be killed.
+    pub async fn report(&self) -> Result<Vec<Uuid>> {
+        let update = query(
+            "UPDATE agentbox_executions SET seen_at = $1 WHERE status = 'running' AND instance = $2 \
+             RETURNING id, is_unwanted",
+        );
+        let update = update.bind(Timestamp::now().as_microsecond()).bind(&self.instance);
+        let rows = self.run(update.fetch_all(&self.pool)).await?;
+        let unwanted =
+            rows.iter().filter(|row| row.try_get("is_unwanted").is_ok_and(|it: i64| it != 0));
+        Ok(unwanted.filter_map(id).collect())
+    }
+
+    /// Ends the records of replicas that have been silent for this long, and returns their ids.
+    pub async fn end_orphans(&self, silence: Duration) -> Result<Vec<Uuid>> {
+        let sql = format!("{ABANDON} seen_at BETWEEN 1 AND $2 RETURNING id");
+        let now = Timestamp::now().as_microsecond();
+        let update = query(&sql).bind(now).bind(now - silence.as_micros() as i64);
+        Ok(self.run(update.fetch_all(&self.pool)).await?.iter().filter_map(id).collect())
+    }
+
     /// Deletes the records that are older than that, unless they are running.
     pub async fn prune(&self, retention: Duration) -> Result<()> {
         let oldest = Timestamp::now().as_microsecond() - retention.as_micros() as i64;
@@ -159,17 +199,17 @@ impl History {
     /// This comes before our first record, so those that are running are from a service that died.
     async fn prepare(&self) -> sqlx::Result<()> {
         database::migrate(&self.pool).await?;
-        let update = query(
-            "UPDATE agentbox_executions SET status = 'error', completed_at = $1, stderr = 'the service ended \
-             during this execution' WHERE status = 'running' AND instance = $2",
-        );
-        update
+        query(&format!("{ABANDON} instance = $2"))
             .bind(Timestamp::now().as_microsecond())
             .bind(&self.instance)
             .execute(&self.pool)
             .await
             .map(drop)
     }
+}
+
+fn id(row: &AnyRow) -> Option<Uuid> {
+    row.try_get::<String, _>("id").ok()?.parse().ok()
 }
 
 fn column(owner: &Owner) -> &str {

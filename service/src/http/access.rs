@@ -55,14 +55,19 @@ impl Peer {
 pub struct Access {
     keys: HashMap<String, Owner>,
     origins: Vec<String>,
-    behind_proxy: bool,
+    /// Whether the daemon can tell that a connection is from our own user.
+    knows_callers: bool,
     questions: Semaphore,
 }
 
 impl Access {
     /// Refuses settings that would open the service to the network.
-    pub fn new(settings: &Settings) -> anyhow::Result<Arc<Self>> {
+    pub fn new(settings: &Settings, has_daemon: bool) -> anyhow::Result<Arc<Self>> {
         let Settings { keys, origins, behind_proxy, .. } = settings.clone();
+        ensure!(
+            has_daemon || !keys.is_empty(),
+            "with --kubernetes every caller needs a key; add \"keys\" to the settings"
+        );
         ensure!(
             !behind_proxy || !keys.is_empty(),
             "behind a proxy every caller needs a key; add \"keys\" to the settings"
@@ -80,7 +85,13 @@ impl Access {
                  --behind-proxy if a proxy in front has TLS"
             );
         }
-        Ok(Arc::new(Self { keys, origins, behind_proxy, questions: Semaphore::new(MAX_QUESTIONS) }))
+        let knows_callers = has_daemon && !behind_proxy;
+        Ok(Arc::new(Self {
+            keys,
+            origins,
+            knows_callers,
+            questions: Semaphore::new(MAX_QUESTIONS),
+        }))
     }
 
     pub fn cors(&self) -> CorsLayer {
@@ -132,7 +143,7 @@ impl Access {
     }
 
     fn is_local(&self, peer: &Peer) -> bool {
-        !self.behind_proxy && peer.from.ip().is_loopback() && peer.to.ip().is_loopback()
+        self.knows_callers && peer.from.ip().is_loopback() && peer.to.ip().is_loopback()
     }
 
     async fn is_own(&self, peer: &Peer) -> Result<bool> {

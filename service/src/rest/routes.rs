@@ -2,7 +2,6 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use agentbox_sandbox::daemon;
 use axum::{
     Extension, Json,
     body::{Body, to_bytes},
@@ -101,7 +100,7 @@ pub async fn kill(
     Extension(owner): Extension<Owner>,
     Path(id): Path<String>,
 ) -> Result<impl IntoResponse> {
-    executions.kill(owner, uuid(&id)?);
+    executions.kill(owner, uuid(&id)?).await?;
     Ok((StatusCode::ACCEPTED, Json(json!({"status": "kill_requested", "id": id}))))
 }
 
@@ -109,9 +108,9 @@ pub async fn health(
     State(executions): Service,
     Extension(started): Extension<Instant>,
 ) -> impl IntoResponse {
-    let (database, daemon) = tokio::join!(executions.history.ping(), daemon::connect());
-    let (database, daemon) = (database.is_ok(), daemon.is_ok());
-    let (code, status) = if database && daemon {
+    let (database, can_run) = tokio::join!(executions.history.ping(), executions.can_run());
+    let database = database.is_ok();
+    let (code, status) = if database && can_run {
         (StatusCode::OK, "ok")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "degraded")
@@ -120,7 +119,7 @@ pub async fn health(
     (
         code,
         Json(
-            json!({"status": status, "containerd": daemon, "database": database, "uptime": uptime}),
+            json!({"status": status, "containerd": can_run, "database": database, "uptime": uptime}),
         ),
     )
 }

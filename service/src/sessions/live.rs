@@ -22,6 +22,7 @@ use crate::{
     template::WORKSPACE,
 };
 
+pub const UNKNOWN: Error = Error::NotFound("Session not found");
 pub const OUTPUTS: &str = "/mnt/user-data/outputs";
 const WRITABLE: [&str; 2] = [WORKSPACE, OUTPUTS];
 const READABLE: [&str; 2] = [WORKSPACE, "/mnt/user-data"];
@@ -33,6 +34,8 @@ const MAX_LISTING: u64 = 2 << 20;
 #[derive(Clone)]
 pub struct Info {
     pub id: String,
+    /// The id of its sandbox, or the name of its pod.
+    pub sandbox: String,
     pub tenant: Option<String>,
     pub created: Timestamp,
     pub last_used: Timestamp,
@@ -67,14 +70,7 @@ pub fn shell(line: &str, folder: &str) -> Command {
 }
 
 impl Live {
-    pub(super) fn new(
-        sandbox: Session,
-        id: String,
-        tenant: Option<String>,
-        access: Access,
-    ) -> Self {
-        let created = Timestamp::now();
-        let info = Info { id, tenant, created, last_used: created, access };
+    pub(super) fn new(sandbox: Session, info: Info) -> Self {
         Self {
             sandbox,
             info: (info, Instant::now()).into(),
@@ -94,8 +90,16 @@ impl Live {
     }
 
     pub(super) fn idle_time(&self) -> Duration {
-        let is_busy = self.calls.available_permits() < MAX_CALLS;
-        if is_busy { Duration::ZERO } else { self.lock().1.elapsed() }
+        if self.is_busy() { Duration::ZERO } else { self.lock().1.elapsed() }
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.calls.available_permits() < MAX_CALLS
+    }
+
+    /// Takes what another replica may have changed.
+    pub(super) fn refresh(&self, info: Info) {
+        self.lock().0 = info;
     }
 
     /// Also returns its stdin.

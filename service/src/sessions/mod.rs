@@ -1,8 +1,12 @@
 //! Sandboxes that last for many calls.
 
 mod live;
+mod local;
 mod pip;
+mod pods;
 mod pool;
+mod record;
+mod spec;
 mod table;
 mod tenant;
 

@@ -1,13 +1,14 @@
 //! The files that a tenant's sessions share, and their quota.
 
 use std::{
-    fs::DirBuilder,
-    os::unix::fs::{DirBuilderExt, MetadataExt},
+    fs::{self, DirBuilder, Permissions},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use agentbox_sandbox::{Mount, Workload};
+use agentbox_sandbox::{Confinement, Mount, Spec, Volume, Workload};
+use serde::{Deserialize, Serialize};
 use tokio::{task::spawn_blocking, time::sleep};
 use walkdir::WalkDir;
 
@@ -19,31 +20,50 @@ use crate::{
 };
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// Each folder of a tenant's, and where a sandbox has it.
+const PARTS: [(&str, &str); 2] = [("workspace", WORKSPACE), ("outputs", OUTPUTS)];
 
 pub struct Tenant {
+    pub allowance: Allowance,
     folder: PathBuf,
-    /// The most that it may hold during this session.
-    limit: u64,
+    /// When it was last measured.
     size: u64,
+    /// What the whole disk has grown by since then.
+    growth: u64,
+    last_free: u64,
+}
+
+/// What holds for the whole of one session.
+#[derive(Serialize, Deserialize)]
+pub struct Allowance {
+    /// Relative to the storage.
+    folder: PathBuf,
+    /// The most that it may hold.
+    limit: u64,
 }
 
 impl Tenant {
     pub async fn open(storage: &Path, owner: &Owner, id: &str, quota: u64) -> Result<Self> {
         check_name("tenant_id", id).map_err(Error::Invalid)?;
-        let parent = owner.key().map_or(storage.into(), |key| storage.join(".keys").join(key));
-        let folder = parent.join(id);
-        for part in ["workspace", "outputs"] {
+        let inside = owner.key().map_or(id.into(), |key| Path::new(".keys").join(key).join(id));
+        let folder = storage.join(&inside);
+        for (part, _) in PARTS {
             DirBuilder::new().recursive(true).mode(0o700).create(folder.join(part))?;
         }
-        let size = size_of(folder.clone()).await;
+        let size = size_of(folder).await;
         // One that is past its quota needs a session in which to delete.
-        Ok(Self { folder, limit: quota.max(size), size })
+        let allowance = Allowance { folder: inside, limit: quota.max(size) };
+        Ok(Self { size, growth: 0, ..Self::resume(storage, allowance) })
+    }
+
+    /// That of a running session. It is measured at the first check.
+    pub fn resume(storage: &Path, allowance: Allowance) -> Self {
+        let folder = storage.join(&allowance.folder);
+        Self { allowance, last_free: free_space(&folder), folder, size: 0, growth: u64::MAX }
     }
 
     pub fn mount_in(&self, workload: &mut Workload) {
-        workload
-            .scratch
-            .retain(|it| ![WORKSPACE, OUTPUTS].iter().any(|own| it.target == Path::new(own)));
+        remove_scratch(workload);
         (workload.workspace, workload.workspace_writable) = (self.folder.join("workspace"), true);
         workload.mounts.push(Mount {
             source: self.folder.join("outputs"),
@@ -52,23 +72,53 @@ impl Tenant {
         });
     }
 
-    /// Returns once it has grown past its quota. It is measured only when the whole disk has grown by
-    /// enough for that.
+    /// `claim` is the volume that has the storage.
+    pub fn mount_in_pod(&self, claim: &str, spec: &mut Spec) -> Result<()> {
+        let Confinement::Pod(pod) = &mut spec.confinement else { return Ok(()) };
+        remove_scratch(&mut spec.workload);
+        let inside = &self.allowance.folder;
+        pod.account = Some(inside.display().to_string());
+        for (part, target) in PARTS {
+            // The pod's user is not ours, and no other pod has these folders.
+            fs::set_permissions(self.folder.join(part), Permissions::from_mode(0o777))?;
+            pod.volumes.push(Volume {
+                claim: claim.into(),
+                folder: inside.join(part),
+                target: target.into(),
+            });
+        }
+        // On NFS the node's root has no more rights than anyone else, and must get there.
+        for above in self.folder.ancestors().take(inside.iter().count()) {
+            fs::set_permissions(above, Permissions::from_mode(0o711))?;
+        }
+        Ok(())
+    }
+
+    /// Returns once it has grown past its quota.
     pub async fn overflow(mut self) {
-        let free = |folder: &Path| {
-            rustix::fs::statvfs(folder).map_or(0, |it| it.f_bfree.saturating_mul(it.f_frsize))
-        };
-        let (mut last_free, mut growth) = (free(&self.folder), 0_u64);
-        while self.size <= self.limit {
+        while !self.is_past_quota().await {
             sleep(CHECK_INTERVAL).await;
-            let now_free = free(&self.folder);
-            growth = growth.saturating_add(last_free.saturating_sub(now_free));
-            last_free = now_free;
-            if growth > self.limit - self.size {
-                (self.size, growth) = (size_of(self.folder.clone()).await, 0);
-            }
         }
     }
+
+    /// It is measured only when the whole disk has grown by enough for that.
+    pub async fn is_past_quota(&mut self) -> bool {
+        let (free, limit) = (free_space(&self.folder), self.allowance.limit);
+        self.growth = self.growth.saturating_add(self.last_free.saturating_sub(free));
+        self.last_free = free;
+        if self.growth > limit.saturating_sub(self.size) {
+            (self.size, self.growth) = (size_of(self.folder.clone()).await, 0);
+        }
+        self.size > limit
+    }
+}
+
+fn remove_scratch(workload: &mut Workload) {
+    workload.scratch.retain(|it| PARTS.iter().all(|(_, own)| it.target != Path::new(own)));
+}
+
+fn free_space(folder: &Path) -> u64 {
+    rustix::fs::statvfs(folder).map_or(0, |it| it.f_bfree.saturating_mul(it.f_frsize))
 }
 
 async fn size_of(folder: PathBuf) -> u64 {

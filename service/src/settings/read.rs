@@ -36,6 +36,7 @@ const FILE: &[&str] = &[
     "sessions",
     "executions",
     "history",
+    "kubernetes",
     "languages",
     "code_patterns",
     "output_patterns",
@@ -90,6 +91,8 @@ impl Settings {
         let history = file.get("history").section(&["url", "retention"]);
         self.history_url = history.get("url").parse("a URL", |url| database(url, folder));
         set(&mut self.retention, duration(history.get("retention")));
+        let kubernetes = file.get("kubernetes").section(&["lifetime"]);
+        set(&mut self.sessions.lifetime, duration(kubernetes.get("lifetime")));
         sessions(file.get("sessions"), folder, &mut self.sessions);
         executions(file.get("executions"), folder, &mut self.executions);
         languages(file.get("languages"), &mut self.executions.languages);

@@ -33,6 +33,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub(crate) fn has_database_server(&self) -> bool {
+        self.history_url.as_ref().is_some_and(|it| it.starts_with("postgres"))
+    }
+
     /// The files and folders that they name, and that hold keys or callers' data.
     pub fn private_paths(&self) -> Vec<PathBuf> {
         let database = self.history_url.as_ref().and_then(|url| url.strip_prefix("sqlite:"));
@@ -59,6 +63,10 @@ pub struct SessionSettings {
     pub storage: Option<PathBuf>,
     pub(crate) max: usize,
     pub(crate) pool: usize,
+    /// The PersistentVolumeClaim that is mounted at `storage`, for pods.
+    pub claim: Option<String>,
+    /// Of a pod.
+    pub(crate) lifetime: Duration,
     pub(crate) tenant_quota_mb: u64,
     pub(crate) limits: Limits,
 }
