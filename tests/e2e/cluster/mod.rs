@@ -2,6 +2,7 @@
 //!
 //! A cluster takes long to start, so each test makes several checks on one.
 
+mod service;
 mod short;
 mod slow;
 

@@ -19,6 +19,12 @@ macro_rules! scripts {
 /// Runs one of the scripts beside this file. The command is its name and its arguments.
 #[track_caller]
 pub fn script(user: User, command: &str) -> Outcome {
+    user.sh(script_line(command))
+}
+
+/// Likewise, but only returns the line for a shell.
+#[track_caller]
+pub fn script_line(command: &str) -> String {
     assert!(Path::new(SERVICE_CLIENTS).exists(), "the clients are not built: run make lab-assets");
     if fs::create_dir(FOLDER).is_ok() {
         let python = scripts!["support.py", "plain.py", "python_client.py", "mcp_client.py"];
@@ -36,7 +42,7 @@ pub fn script(user: User, command: &str) -> Outcome {
     } else {
         format!("PYTHONPATH={FOLDER}/stubs {SERVICE_CLIENTS}/venv/bin/python")
     };
-    user.sh(format!("{program} {FOLDER}/{command}"))
+    format!("{program} {FOLDER}/{command}")
 }
 
 const KEY: &str = "a-key-for-the-tests";

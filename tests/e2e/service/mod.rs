@@ -3,11 +3,11 @@
 mod access;
 mod agents;
 mod bounds;
-mod clients;
+pub mod clients;
 mod executions;
 mod history;
 mod mcp;
 mod openapi;
-mod requests;
+pub mod requests;
 mod resilience;
 mod sessions;

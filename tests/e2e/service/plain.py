@@ -1,7 +1,8 @@
 """The base of the tests that use grpcio's generated stubs, with no client of ours in between."""
 
+import os
 import unittest
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import agentbox_pb2_grpc
@@ -10,7 +11,23 @@ import sandbox_pb2 as pb
 import sandbox_pb2_grpc
 from support import ADDRESS, BLOCKED, eventually
 
+
+class WithKey(
+    grpc.UnaryUnaryClientInterceptor,
+    grpc.UnaryStreamClientInterceptor,
+    grpc.StreamUnaryClientInterceptor,
+    grpc.StreamStreamClientInterceptor,
+):
+    def add_key(self, call: Callable, details: grpc.ClientCallDetails, request: object) -> object:
+        return call(details._replace(metadata=[("x-api-key", os.environ["SERVICE_KEY"])]), request)
+
+    intercept_unary_unary = intercept_unary_stream = add_key
+    intercept_stream_unary = intercept_stream_stream = add_key
+
+
 channel = grpc.insecure_channel(ADDRESS)
+if "SERVICE_KEY" in os.environ:
+    channel = grpc.intercept_channel(channel, WithKey())
 sandboxes = sandbox_pb2_grpc.SandboxServiceStub(channel)
 sessions = agentbox_pb2_grpc.SessionServiceStub(channel)
 

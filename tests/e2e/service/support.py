@@ -1,9 +1,10 @@
 """What the Python scripts share."""
 
+import os
 import time
 from collections.abc import Callable
 
-ADDRESS = "127.0.0.1:50051"
+ADDRESS = os.environ.get("SERVICE_ADDRESS", "127.0.0.1:50051")
 # What the lab's servers answer: their own addresses.
 ALLOWED, FIRST = "198.51.100.10\n", "198.18.0.1\n"
 BLOCKED = "is blocked by this sandbox's network policy"

@@ -136,7 +136,12 @@ impl Grpc {
 
     /// Makes a session with no network. An empty `tenant` is none.
     pub fn create(&self, session: &str, tenant: &str) -> Result<()> {
-        self.unary::<()>("CreateSession", [session, tenant, "localhost"])
+        self.create_with(session, tenant, "localhost")
+    }
+
+    /// Makes a session that may reach one host.
+    pub fn create_with(&self, session: &str, tenant: &str, host: &str) -> Result<()> {
+        self.unary::<()>("CreateSession", [session, tenant, host])
     }
 
     /// Whether there was such a session to destroy.
