@@ -8,6 +8,7 @@ mod pod;
 mod podman;
 mod runc;
 pub mod runtime;
+mod seccomp;
 mod spec;
 mod trust;
 

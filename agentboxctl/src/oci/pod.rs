@@ -8,12 +8,12 @@ use agentbox_api::{
     pod::Pod,
 };
 use anyhow::{Context, Result, bail};
-use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     TIMEOUT,
     runc::RuncCall,
+    seccomp,
     spec::{self, RAW_SOCKETS, Spec},
     trust,
 };
@@ -50,28 +50,13 @@ async fn create(bundle: &Path) -> Result<()> {
         spec::edit(&file, |spec| {
             trust::add_view(spec, &view);
             spec::add_read_only_mount(spec, INIT, SANDBOX_INIT, &[]);
-            if spec["linux"]["seccomp"].is_null() {
-                spec["linux"]["seccomp"] = least_filter();
-            }
+            seccomp::refuse_vsock(&mut spec["linux"]["seccomp"]);
             if has_ca {
                 trust::add_to_spec(spec);
             }
         })?;
     }
     spec::drop_capability(&file, "/process", RAW_SOCKETS)
-}
-
-/// Pods have no seccomp filter by default, and no wall sees a vsock socket. io_uring and the system
-/// calls of other architectures could make one too.
-fn least_filter() -> Value {
-    let family = json!({"index": 0, "op": "SCMP_CMP_MASKED_EQ", "value": u32::MAX, "valueTwo": libc::AF_VSOCK});
-    json!({
-        "defaultAction": "SCMP_ACT_ALLOW",
-        "syscalls": [
-            {"names": ["socket"], "args": [family], "action": "SCMP_ACT_ERRNO", "errnoRet": libc::EAFNOSUPPORT},
-            {"names": ["io_uring_setup"], "action": "SCMP_ACT_ERRNO", "errnoRet": libc::ENOSYS},
-        ],
-    })
 }
 
 async fn start(call: &RuncCall, id: &str) -> Result<()> {

@@ -73,7 +73,7 @@ impl Cache {
             let fetched = ask().await.map(|Response { message, bytes }| {
                 let is_kept = bytes.len() <= MAX_RESPONSE_BYTES
                     && !(source.is_engine && may_be_container(&key.0, &message));
-                let life = if is_kept { life(&message) } else { Duration::ZERO };
+                let life = if is_kept { life(&message, key.1) } else { Duration::ZERO };
                 own = Some(message);
                 Kept { bytes, life }
             });
@@ -139,11 +139,14 @@ impl Entry {
 
 /// For how long a response may be given again. That a record is missing is kept only with an SOA,
 /// as RFC 2308 has it.
-fn life(response: &Message) -> Duration {
+fn life(response: &Message, wanted: RecordType) -> Duration {
     let negative = response.authorities.iter().find_map(|record| match &record.data {
         RData::SOA(soa) => Some(record.ttl.min(soa.minimum).min(MAX_NEGATIVE_AGE_SECONDS)),
         _ => None,
     });
+    if negative.is_none() && response.answers.iter().all(|it| it.record_type() != wanted) {
+        return Duration::ZERO;
+    }
     let ttls = response.answers.iter().map(|record| record.ttl).chain(negative);
     Duration::from_secs(ttls.min().unwrap_or(0).min(MAX_AGE_SECONDS).into())
 }
@@ -159,7 +162,10 @@ mod tests {
 
     use hickory_proto::{
         op::OpCode,
-        rr::{Name, Record, rdata::SOA},
+        rr::{
+            Name, Record,
+            rdata::{CNAME, SOA},
+        },
     };
     use tokio::time::{advance, sleep};
 
@@ -213,6 +219,13 @@ mod tests {
         for (ttls, life) in [(&[30, 7][..], 7), (&[0], 0), (&[86_400], 60), (&[], 0)] {
             assert_eq!(Rig::life("a.test", HOST, &response("192.0.2.1", ttls)).await, life);
         }
+        let mut dangling = response("192.0.2.1", &[]);
+        dangling.add_answer(Record::from_rdata(
+            Name::root(),
+            30,
+            RData::CNAME(CNAME(Name::root())),
+        ));
+        assert_eq!(Rig::life("a.test", HOST, &dangling).await, 0);
         let soa = RData::SOA(SOA::new(Name::root(), Name::root(), 1, 1, 1, 1, 900));
         let mut missing = response("192.0.2.1", &[]);
         missing.add_authority(Record::from_rdata(Name::root(), 900, soa));

@@ -86,7 +86,12 @@ pub fn update<K: Copied>(path: &Path, object: &Object<K>) -> Result<bool> {
         return Ok(false);
     }
     let Some(policy) = newer(object, kept) else { return Ok(false) };
-    files::replace(path, &K::text(&policy)?, 0o600).map(|_| true)
+    let file = files::replace(path, &K::text(&policy)?, 0o600)?;
+    // A policy that a crash cut short fails to parse, and so is closed. A ceiling might parse.
+    if K::IS_CEILING {
+        file.sync_all()?;
+    }
+    Ok(true)
 }
 
 /// What is to replace the revision that is `kept`, if anything. An object that has never been valid

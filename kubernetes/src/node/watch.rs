@@ -71,16 +71,16 @@ async fn list_and_watch<K: Copied>(client: &Client, is_loaded: &SetOnce<()>) -> 
 }
 
 /// False if the copy cannot be written, as on a full disk. The change may have been a revocation,
-/// so the pods of such a policy are closed. To remove the ceiling would open them.
+/// so the pods of such a policy are closed. To remove the ceiling would open them, so that
+/// failure ends the agent, for the administrator to see.
 async fn update<K: Copied>(path: &Path, object: &Object<K>) -> Result<bool> {
     match copies::update(path, object) {
         Ok(true) => reload::<K>(path).await,
         Ok(false) => {}
+        Err(error) if K::IS_CEILING => return Err(error),
         Err(error) => {
             eprintln!("{error:#}; trying again in {RETRY:?}");
-            if !K::IS_CEILING {
-                remove::<K>(path).await?;
-            }
+            remove::<K>(path).await?;
             return Ok(false);
         }
     }
