@@ -3,7 +3,13 @@
 //! What is kept is the upstream's response, not a verdict: each lookup is judged by the policy of
 //! its moment, and renews its grants. Sandboxes share nothing, so none can time another's lookups.
 
-use std::{collections::HashMap, mem, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    mem,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use agentbox_policies::{DomainName, is_private_address};
 use hickory_proto::{
@@ -11,7 +17,7 @@ use hickory_proto::{
     rr::{RData, RecordType},
 };
 use parking_lot::Mutex;
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::sync::OnceCell;
 
 use super::upstream::{HEAD_START, Response};
 
@@ -65,9 +71,10 @@ impl Cache {
         &self,
         key: Key,
         source: Source<'_>,
+        now: Instant,
         ask: impl FnOnce() -> F,
     ) -> Result<Message, String> {
-        let entry = self.0.lock().find_or_add(&key, source.servers);
+        let entry = self.0.lock().find_or_add(&key, source.servers, now);
         let mut own = None;
         let fetch = || async {
             let fetched = ask().await.map(|Response { message, bytes }| {
@@ -85,7 +92,7 @@ impl Cache {
             return Ok(message);
         }
         let mut message = Message::from_vec(&kept.bytes).map_err(|error| error.to_string())?;
-        let age = entry.asked.elapsed().as_secs() as u32;
+        let age = (now - entry.asked).as_secs() as u32;
         for record in message.answers.iter_mut().chain(&mut message.authorities) {
             record.ttl = record.ttl.saturating_sub(age);
         }
@@ -94,16 +101,16 @@ impl Cache {
 }
 
 impl Entries {
-    fn find_or_add(&mut self, key: &Key, servers: &[SocketAddr]) -> Arc<Entry> {
+    fn find_or_add(&mut self, key: &Key, servers: &[SocketAddr], now: Instant) -> Arc<Entry> {
         if self.servers != servers {
             *self = Self { servers: servers.into(), ..Self::default() };
         }
         let found = self.newer.get(key).or_else(|| self.older.get(key));
-        if let Some(entry) = found.filter(|entry| entry.is_usable()) {
+        if let Some(entry) = found.filter(|entry| entry.is_usable(now)) {
             return entry.clone();
         }
         self.spend(OVERHEAD + key.0.as_str().len());
-        let entry = Arc::new(Entry { asked: Instant::now(), outcome: OnceCell::new() });
+        let entry = Arc::new(Entry { asked: now, outcome: OnceCell::new() });
         self.newer.insert(key.clone(), entry.clone());
         entry
     }
@@ -127,13 +134,13 @@ impl Entries {
 }
 
 impl Entry {
-    fn is_usable(&self) -> bool {
+    fn is_usable(&self, now: Instant) -> bool {
         let life = match self.outcome.get() {
             // Later than this it is a client's retry, and the first query may have been lost.
             None => HEAD_START,
             Some(outcome) => outcome.as_ref().map_or(Duration::ZERO, |kept| kept.life),
         };
-        self.asked.elapsed() < life
+        now - self.asked < life
     }
 }
 
@@ -167,40 +174,47 @@ mod tests {
             rdata::{CNAME, SOA},
         },
     };
-    use tokio::time::{advance, sleep};
+    use tokio::task::yield_now;
 
     use super::*;
 
     const HOST: Source<'static> = Source { servers: &[], is_engine: false };
     const SECOND: Duration = Duration::from_secs(1);
 
-    /// A cache before an upstream that takes 10 ms.
-    #[derive(Default)]
+    /// A cache with a clock and an upstream.
     struct Rig {
         cache: Cache,
+        now: Instant,
         asked: Cell<usize>,
     }
 
     impl Rig {
+        fn new() -> Self {
+            Self { cache: Cache::default(), now: Instant::now(), asked: Cell::new(0) }
+        }
+
         async fn get(&self, name: &str, source: Source<'_>, message: &Message) -> Message {
             let ask = || async {
                 self.asked.set(self.asked.get() + 1);
-                sleep(SECOND / 100).await;
+                yield_now().await;
                 Ok(Response { message: message.clone(), bytes: message.to_vec().unwrap().into() })
             };
-            self.cache.get((name.parse().unwrap(), RecordType::A), source, ask).await.unwrap()
+            self.cache
+                .get((name.parse().unwrap(), RecordType::A), source, self.now, ask)
+                .await
+                .unwrap()
         }
 
         /// How many seconds pass before a response is asked for again.
         async fn life(name: &str, source: Source<'_>, message: &Message) -> usize {
-            let (rig, mut seconds) = (Self::default(), 0);
+            let (mut rig, mut seconds) = (Self::new(), 0);
             rig.get(name, source, message).await;
             loop {
                 rig.get(name, source, message).await;
                 if rig.asked.get() > 1 {
                     return seconds;
                 }
-                advance(SECOND).await;
+                rig.now += SECOND;
                 seconds += 1;
             }
         }
@@ -214,7 +228,7 @@ mod tests {
         message
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn a_response_lasts_for_its_least_ttl_and_a_minute_at_most() {
         for (ttls, life) in [(&[30, 7][..], 7), (&[0], 0), (&[86_400], 60), (&[], 0)] {
             assert_eq!(Rig::life("a.test", HOST, &response("192.0.2.1", ttls)).await, life);
@@ -232,7 +246,7 @@ mod tests {
         assert_eq!(Rig::life("a.test", HOST, &missing).await, 5);
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn a_containers_address_is_asked_for_each_time() {
         let engine = Source { is_engine: true, ..HOST };
         let (private, public) = (response("172.18.0.2", &[30]), response("192.0.2.1", &[30]));
@@ -241,28 +255,28 @@ mod tests {
         assert_eq!(Rig::life("a.test", engine, &public).await, 30);
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn a_kept_response_has_the_ttl_that_is_left_until_the_servers_change() {
-        let (rig, message) = (Rig::default(), response("192.0.2.1", &[30]));
+        let (mut rig, message) = (Rig::new(), response("192.0.2.1", &[30]));
         rig.get("a.test", HOST, &message).await;
-        advance(12 * SECOND).await;
+        rig.now += 12 * SECOND;
         assert_eq!(rig.get("a.test", HOST, &message).await.answers[0].ttl, 18);
         let vpn = Source { servers: &["10.8.0.1:53".parse().unwrap()], ..HOST };
         assert_eq!(rig.get("a.test", vpn, &message).await.answers[0].ttl, 30);
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn queries_at_once_share_one_response_even_if_it_is_not_kept() {
-        let (rig, message) = (Rig::default(), response("192.0.2.1", &[0]));
+        let (rig, message) = (Rig::new(), response("192.0.2.1", &[0]));
         let all =
             futures_util::future::join_all([(); 9].map(|()| rig.get("a.test", HOST, &message)));
         assert!(all.await.iter().all(|it| it.answers == message.answers));
         assert_eq!(rig.asked.get(), 1);
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn many_names_take_bounded_room() {
-        let (rig, message) = (Rig::default(), response("192.0.2.1", &[60]));
+        let (rig, message) = (Rig::new(), response("192.0.2.1", &[60]));
         for number in 0..3000 {
             rig.get(&format!("n{number}.test"), HOST, &message).await;
         }

@@ -1,6 +1,6 @@
 //! One lookup, from the query's bytes to the reply's.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use agentbox_api::{Backend, log::Kind};
 use agentbox_ebpf::Process;
@@ -110,7 +110,8 @@ impl Lookup<'_> {
         let source = Source { servers: &upstream.conf.servers, is_engine: upstream.is_engine };
         // Boxed, so that a lookup that the cache answers has a small task.
         let ask = || Box::pin(upstream::ask(upstream, query));
-        let response = resolver.cache.get((name.clone(), query.query_type), source, ask).await;
+        let response =
+            resolver.cache.get((name.clone(), query.query_type), source, Instant::now(), ask).await;
         let mut answer = Answer::new(
             query,
             response.map_err(|cause| self.outage(ExtendedError::NetworkError, cause))?,

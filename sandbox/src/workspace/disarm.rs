@@ -95,13 +95,15 @@ impl Disarmer<'_> {
                 }
             }
         }
-        if has_changed {
-            // Git would write through a link, and could enter a repository in here.
-            links.iter().try_for_each(|(link, place)| self.set_beside(link, place))?;
-            // The inner ones first, while they are still where they were found.
-            git_dirs.iter().rev().try_for_each(|folder| self.neutralise(folder))?;
+        if !has_changed {
+            return Ok(());
         }
-        Ok(())
+        // Git would write through a link, and could enter a repository in here.
+        let mut steps = Vec::from_iter(links.iter().map(|(link, to)| self.set_beside(link, to)));
+        // The inner ones first, while they are still where they were found. A sandbox can make one
+        // step fail, which must not spare the others.
+        steps.extend(git_dirs.iter().rev().map(|folder| self.neutralise(folder)));
+        steps.into_iter().collect()
     }
 
     fn neutralise(&mut self, folder: &Path) -> Result<()> {

@@ -266,9 +266,10 @@ pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
 
 /// A name beside `path` that cannot be taken in advance.
 pub fn beside(path: &Path, word: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(unique_suffix(word));
-    name.into()
+    const NAME_MAX: usize = 255;
+    let (name, suffix) = (path.file_name().unwrap_or_default().as_bytes(), unique_suffix(word));
+    let name = &name[..name.len().min(NAME_MAX - suffix.len())];
+    path.with_file_name(to_path(&[name, suffix.as_bytes()].concat()))
 }
 
 /// Moves a file or a folder to where nothing is, on any file system.

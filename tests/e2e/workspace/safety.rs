@@ -78,6 +78,7 @@ fn no_kind_of_new_repository_runs_anything(lab: &Lab) {
         ("rebase", "GIT_SEQUENCE_EDITOR=\"sed -i -e 1s/pick/edit/ -e '1a exec touch /tmp/ran'\" git rebase -i --root".into()),
         ("remote", "git remote add origin .; git config remote.origin.uploadpack 'touch /tmp/ran; false'".into()),
         ("inner", format!("git config core.worktree $PWD/.git/t; git init -q .git/t/x; cd .git/t; git -C x commit -q --allow-empty -m x; git --git-dir .. add x; git -C x config core.fsmonitor '{PLANT}'")),
+        ("long", format!("git config core.fsmonitor '{PLANT}'; ln -s x .git/{}", "n".repeat(255))),
         ("locked", format!("git config core.fsmonitor '{PLANT}'; chmod 500 .git; chmod 100 .")),
     ];
     let script = |top: &str| {
