@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    TIMEOUT,
+    TIMEOUT, read_json,
     runc::RuncCall,
     seccomp,
     spec::{self, RAW_SOCKETS, Spec},
@@ -32,7 +32,7 @@ pub async fn intercept(call: &RuncCall) -> Result<()> {
         match verb {
             "create" => create(call.option("bundle").unwrap_or(Path::new("."))).await,
             "start" => start(call, id).await,
-            "exec" => exec(call, id).await,
+            "exec" => exec(call, id),
             "run" | "restore" => bail!("`runc {verb}` leaves no moment to arm it"),
             _ => Ok(()),
         }
@@ -60,12 +60,12 @@ async fn create(bundle: &Path) -> Result<()> {
 }
 
 async fn start(call: &RuncCall, id: &str) -> Result<()> {
-    let state = call.state(id).await?;
-    let Container { spec, pod, is_pause } = Container::read(&state.bundle)?;
+    let bundle = bundle_of(call, id)?;
+    let Container { spec, pod, is_pause } = Container::read(bundle)?;
     let adoption = Adoption {
-        container: state.id,
+        container: id.into(),
         policy: spec.annotations.get(POLICY_LABEL).cloned().unwrap_or_default(),
-        pid: state.pid,
+        pid: read_json(&bundle.join("init.pid"))?,
         capabilities: spec.capabilities(),
         trusted_files: trust::replaced_files(&spec),
         pod: Some(pod),
@@ -80,12 +80,18 @@ async fn start(call: &RuncCall, id: &str) -> Result<()> {
 }
 
 /// containerd takes such a process's variables and capabilities from its own copy of the spec.
-async fn exec(call: &RuncCall, id: &str) -> Result<()> {
+fn exec(call: &RuncCall, id: &str) -> Result<()> {
     let Some(process) = call.option("process") else { return Ok(()) };
-    if trust::replaced_files(&Spec::read(&call.state(id).await?.bundle)?).is_some() {
+    if trust::replaced_files(&Spec::read(bundle_of(call, id)?)?).is_some() {
         trust::add_to_process(process)?;
     }
     spec::drop_capability(process, "", RAW_SOCKETS)
+}
+
+/// containerd keeps runc's log in the bundle. To ask runc would cost each start and probe a process.
+fn bundle_of<'a>(call: &'a RuncCall, id: &str) -> Result<&'a Path> {
+    let folder = call.option("log").and_then(Path::parent).filter(|folder| folder.ends_with(id));
+    folder.context("this handler is for containerd's shim, which names the bundle in --log")
 }
 
 /// Makes a call, again and again while there is no daemon to answer it.
