@@ -137,4 +137,6 @@ pub enum Failure {
     Program(i32),
     /// The init is older than the request.
     UnknownRequest,
+    /// The tunnel to it broke, before its start or after. No init sends this.
+    Lost,
 }

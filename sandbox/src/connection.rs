@@ -95,6 +95,7 @@ pub fn explain(failure: Failure, program: &OsStr) -> Error {
         Failure::Program(errno) => {
             Error::Program { program: program.into(), cause: cause(errno).into() }
         }
+        Failure::Lost => Error::Cluster("lost the connection to the command in the pod".into()),
         Failure::UnknownRequest => {
             Error::Protocol("is from an older release, which cannot do that")
         }

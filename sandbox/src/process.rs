@@ -2,12 +2,12 @@
 
 use std::{ffi::OsStr, os::fd::OwnedFd};
 
-use agentbox_init::{Event, Request, Size};
+use agentbox_init::{Event, Failure, Request, Size};
 use rustix::{process::Signal, termios::tcsetwinsize};
 use tokio::sync::{Notify, OnceCell};
 
 use crate::{
-    connection::{Connection, UNEXPECTED},
+    connection::{Connection, UNEXPECTED, explain},
     error::{Error, Result},
     pump::Pumps,
     streams::Wiring,
@@ -110,6 +110,9 @@ impl Process {
                         return Ok(Some(Ending { status, was_stopped, was_killed }));
                     }
                     Ok((Event::Stopped, _)) => self.stopped.notify_one(),
+                    Ok((Event::Failed(Failure::Lost), _)) => {
+                        return Err(explain(Failure::Lost, "".as_ref()));
+                    }
                     // A client that joins a sandbox hears this first.
                     Ok((Event::Started | Event::Failed(_), _)) => {}
                     Ok(_) => return Err(UNEXPECTED),

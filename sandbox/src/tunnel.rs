@@ -13,7 +13,7 @@ use agentbox_init::{
     Event, Failure, Request, TUNNEL, Task, receive_request, send_event,
     tunnel::{Step, Tunnel},
 };
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Status};
 use kube::api::{Api, AttachParams, AttachedProcess};
 use tokio::{io::AsyncWriteExt, time::sleep};
 
@@ -63,14 +63,25 @@ impl Tunnels {
         let for_failure = connection.try_clone()?;
         pump::spawn(move || drop(relay(tunnel, &connection)))?;
         tokio::spawn(async move {
-            // Only a client that still waits for the start heeds this.
-            if let Some(why) = carry(exec, far).await {
-                let why = format!("cannot start a process in the pod: {why:.1000}");
-                let _ = send_event(for_failure, &Event::Failed(Failure::Setup(why)), None);
+            // A client that has had the last event reads none of this.
+            let fail = |failure| drop(send_event(&for_failure, &Event::Failed(failure), None));
+            let status = carry(exec, far).await.unwrap_or_default();
+            if let Some(why) = &status.message {
+                fail(Failure::Setup(format!("cannot start a process in the pod: {why:.1000}")));
+            }
+            if !was_killed(status) {
+                fail(Failure::Lost);
             }
         });
         Ok(())
     }
+}
+
+/// As it is with the whole pod, when that is removed or out of memory.
+fn was_killed(status: Status) -> bool {
+    let mut causes = status.details.and_then(|it| it.causes).into_iter().flatten();
+    causes
+        .any(|it| (it.reason.as_deref(), it.message.as_deref()) == (Some("ExitCode"), Some("137")))
 }
 
 /// Passes requests in and events out. The last event comes after the process's output.
@@ -90,8 +101,8 @@ fn relay(mut tunnel: Tunnel, connection: &OwnedFd) -> io::Result<()> {
     last.map_or(Ok(()), |event| send_event(connection, &event, None))
 }
 
-/// Copies bytes both ways until either side hangs up. Returns what the cluster says of a failure.
-async fn carry(mut exec: AttachedProcess, mut socket: tokio::net::UnixStream) -> Option<String> {
+/// Copies bytes both ways until either side hangs up. Returns how the other end ended, if the cluster says.
+async fn carry(mut exec: AttachedProcess, mut socket: tokio::net::UnixStream) -> Option<Status> {
     let (mut stdin, mut stdout, status) = (exec.stdin()?, exec.stdout()?, exec.take_status()?);
     let (mut reader, mut writer) = socket.split();
     let outwards = async {
@@ -107,10 +118,10 @@ async fn carry(mut exec: AttachedProcess, mut socket: tokio::net::UnixStream) ->
         };
         // Without a status the connection was lost, and `stdout` might never end.
         let (status, ()) = tokio::try_join!(async { status.await.ok_or(()) }, copy).ok()?;
-        status.message
+        Some(status)
     };
     tokio::select! {
         () = outwards => None,
-        failure = inwards => failure,
+        status = inwards => status,
     }
 }

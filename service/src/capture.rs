@@ -16,7 +16,7 @@ use crate::{
 /// A command that has written this much is taken to be endless.
 pub const MAX_OUTPUT: usize = 64 << 20;
 /// How long a command that has been killed is waited for.
-const LAST_WORDS: Duration = Duration::from_secs(5);
+pub const LAST_WORDS: Duration = Duration::from_secs(5);
 const NOTICE: &str = "\n[output truncated]";
 
 /// Replaces what is not UTF-8, and keeps a character whole that two chunks share.

@@ -124,6 +124,17 @@ impl Handle {
         self.wait_until_in_force(&self.objects.write_policy(network, public_only).await?).await
     }
 
+    pub async fn policy(&self) -> Result<Network> {
+        let policy: SandboxPolicy =
+            ask_cluster(self.objects.api().get(&self.objects.policy)).await?;
+        serde_json::from_str(policy.spec.network.get()).map_err(|error| {
+            Error::Cluster(format!(
+                "cannot read the SandboxPolicy {}: {error}",
+                self.objects.policy
+            ))
+        })
+    }
+
     /// The denials that the node has reported as events of the pod, until that ends.
     pub fn events(&self) -> Events {
         let ((sender, events), objects) = (event::channel(), self.objects.clone());

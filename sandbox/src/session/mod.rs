@@ -154,6 +154,14 @@ impl Session {
         Ok(())
     }
 
+    /// A pod's policy as the cluster has it, whichever process set it.
+    pub async fn pod_policy(&self) -> Result<Network> {
+        match &self.0 {
+            Place::Local(_) => Err(Error::Invalid("this sandbox is no pod".into())),
+            Place::Pod(pod) => pod.policy().await,
+        }
+    }
+
     /// What it has used so far.
     pub async fn usage(&self) -> Result<Usage> {
         Ok(self.supervisor("measured")?.daemon().usage(self.id().as_str()).await?)

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, oneshot},
     task::spawn_blocking,
-    time::sleep,
+    time::{Instant, sleep},
 };
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -154,18 +154,25 @@ impl Executions {
     }
 
     /// For a replica: kills what others were asked to, and clears up after those that died.
-    pub async fn keep_in_step(&self) -> Infallible {
+    pub async fn keep_in_step(self: &Arc<Self>) -> Infallible {
+        let (mut answers_since, mut last) = (Instant::now(), Instant::now());
         loop {
             sleep(REPORT_INTERVAL).await;
             // Each request that needs the database says that it is down.
             let Ok(unwanted) = self.history.report().await else { continue };
-            self.kills()
-                .iter()
-                .filter(|(key, _)| unwanted.contains(&key.1))
-                .for_each(|it| it.1.cancel());
+            let is_unwanted = |(key, _): &(&(Owner, Uuid), _)| unwanted.contains(&key.1);
+            self.kills().iter().filter(is_unwanted).for_each(|it| it.1.cancel());
+            // While the database was away, the others could not report either.
+            if std::mem::replace(&mut last, Instant::now()).elapsed() > MAX_SILENCE / 3 {
+                answers_since = last;
+            }
+            if answers_since.elapsed() < MAX_SILENCE {
+                continue;
+            }
             for id in self.history.end_orphans(MAX_SILENCE).await.unwrap_or_default() {
-                // Its lifetime ends it otherwise.
-                let _ = self.runner.remove_pod(id).await;
+                let this = self.clone();
+                // If this fails, the pod's lifetime ends it.
+                tokio::spawn(async move { this.runner.remove_pod(id).await });
             }
         }
     }

@@ -80,8 +80,13 @@ impl Runner {
         kill: &CancellationToken,
     ) -> Result<Outcome> {
         let (began, (spec, _code)) = (Instant::now(), self.spec(id, job)?);
-        let session = Session::start(spec, Streams::null()).await?;
-        let (mut events, is_pod) = (session.events(), self.template.pod().is_some());
+        let is_pod = self.template.pod().is_some();
+        let session = tokio::select! {
+            session = Session::start(spec, Streams::null()) => session?,
+            // A pod can wait minutes for a node or its image.
+            () = kill.cancelled(), if is_pod => return Ok(Outcome::without_a_run(Status::Killed, String::new())),
+        };
+        let mut events = session.events();
         let ran = async {
             if is_pod {
                 session.write_file(&job.language.file, job.code.as_bytes()).await?;

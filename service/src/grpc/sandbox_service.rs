@@ -43,7 +43,9 @@ impl SandboxService for Sandboxes {
             Error::Sandbox(error) => Status::unavailable(error.to_string()),
             other => other.into(),
         })?;
-        Ok(Response::new(CreateSessionResponse { session: Some(describe(session.info())) }))
+        Ok(Response::new(CreateSessionResponse {
+            session: Some(describe(self.0.describe(session).await?)),
+        }))
     }
 
     async fn destroy_session(
@@ -58,8 +60,9 @@ impl SandboxService for Sandboxes {
 
     async fn get_session(&self, request: Request<GetSessionRequest>) -> Answer<GetSessionResponse> {
         let (owner, request) = call::open(request)?;
+        let session = self.0.get(&owner, &request.session_id).await?;
         Ok(Response::new(GetSessionResponse {
-            session: Some(describe(self.0.get(&owner, &request.session_id).await?.info())),
+            session: Some(describe(self.0.describe(session).await?)),
         }))
     }
 

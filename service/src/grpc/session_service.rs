@@ -14,7 +14,7 @@ use rustix::fs::FileType;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, duplex},
     net::unix::pipe,
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tokio_util::io::StreamReader;
 use tonic::{Request, Response, Status, Streaming, codegen::BoxStream};
@@ -24,7 +24,8 @@ use super::{
     proto::agentbox::{session_service_server::SessionService, *},
 };
 use crate::{
-    command::{Chunk, Running, Stream},
+    capture::LAST_WORDS,
+    command::{self, Chunk, Running, Stream},
     error::{Error, Result},
     sessions::Sessions,
 };
@@ -151,8 +152,9 @@ impl SessionService for Extras {
     ) -> Answer<Self::WatchEventsStream> {
         use watch_events_response::Event::{Denial, Missed, Warning};
         let (owner, request) = call::open(request)?;
-        let mut events = self.0.get(&owner, &request.session_id).await?.sandbox.events();
+        let (mut events, room) = self.0.get(&owner, &request.session_id).await?.events()?;
         Ok(call::stream(|sender| async move {
+            let _room = room;
             while let Some(event) = events.next().await {
                 let event = match event {
                     Event::Denied(line) => Denial(line.trim_end().into()),
@@ -189,7 +191,12 @@ async fn send_output(
         exit = &mut output => (exit?, false),
         () = deadline => {
             process.kill();
-            (output.await?, true)
+            // In a pod the workload can stop the process that would report its end.
+            let is_silent = async { timeout(LAST_WORDS, process.wait()).await.is_err() };
+            tokio::select! {
+                exit = output => (exit?, true),
+                true = is_silent => (command::Exit { status: 137, signal: Some(libc::SIGKILL) }, true),
+            }
         }
     };
     let (signal, timed_out) =

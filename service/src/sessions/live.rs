@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use agentbox_sandbox::{Command, FileEntry, Session, Size};
+use agentbox_sandbox::{Command, Events, FileEntry, Session, Size};
 use jiff::Timestamp;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -28,6 +28,8 @@ const WRITABLE: [&str; 2] = [WORKSPACE, OUTPUTS];
 const READABLE: [&str; 2] = [WORKSPACE, "/mnt/user-data"];
 const MAX_CALLS: usize = 64;
 const MAX_BACKGROUND_PIPES: usize = 128;
+/// In a cluster each costs the API server two watches.
+const MAX_WATCHERS: usize = 8;
 const FILE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_LISTING: u64 = 2 << 20;
 
@@ -48,6 +50,7 @@ pub struct Live {
     info: Mutex<(Info, Instant)>,
     calls: Arc<Semaphore>,
     background: Arc<Semaphore>,
+    watchers: Arc<Semaphore>,
     changing_policy: tokio::sync::Mutex<()>,
 }
 
@@ -76,6 +79,7 @@ impl Live {
             info: (info, Instant::now()).into(),
             calls: Semaphore::new(MAX_CALLS).into(),
             background: Semaphore::new(MAX_BACKGROUND_PIPES).into(),
+            watchers: Semaphore::new(MAX_WATCHERS).into(),
             changing_policy: ().into(),
         }
     }
@@ -152,6 +156,13 @@ impl Live {
             Ok(self.sandbox.files().within(READABLE).list(folder, MAX_LISTING).await?)
         })
         .await
+    }
+
+    /// Also returns what to hold while they are read. Unlike a call, it does not keep the session in use.
+    pub fn events(self: &Arc<Self>) -> Result<(Events, impl Send + use<>)> {
+        let busy = |_| Error::Busy(format!("the session has {MAX_WATCHERS} watchers"));
+        let room = self.watchers.clone().try_acquire_owned().map_err(busy)?;
+        Ok((self.sandbox.events(), (room, self.clone())))
     }
 
     pub async fn set_access(self: &Arc<Self>, access: Access) -> Result<()> {

@@ -29,6 +29,7 @@ use crate::{
     template::Template,
 };
 
+const QUOTA_INTERVAL: Duration = Duration::from_millis(250);
 const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Key = (Owner, String);
@@ -158,7 +159,7 @@ impl Local {
         };
         let overflow = async {
             let Some(tenant) = tenant else { return pending().await };
-            tenant.overflow().await;
+            tenant.overflow(QUOTA_INTERVAL).await;
             (self.template.say)(&format!(
                 "ending {}, whose tenant is past its quota",
                 session.sandbox.id()

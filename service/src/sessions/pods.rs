@@ -20,6 +20,7 @@ use kube::{
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     live::{Info, Live, UNKNOWN},
@@ -41,6 +42,7 @@ const MAX_USE_INTERVAL: Duration = Duration::from_secs(30);
 /// A start that has taken longer was left by a replica that died.
 const MAX_START: Duration = Duration::from_secs(180);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+const QUOTA_INTERVAL: Duration = Duration::from_secs(2);
 const CALLS_AT_ONCE: usize = 16;
 
 pub struct Pods {
@@ -117,7 +119,26 @@ impl Pods {
 
     pub async fn list(&self, owner: &Owner) -> Result<Vec<Info>> {
         let own = ListParams::default().labels(&format!("{OWNER}={}", record::owner_label(owner)));
-        Ok(ask_cluster(self.api.list(&own)).await?.iter().filter_map(record::info).collect())
+        let pods = ask_cluster(self.api.list(&own)).await?;
+        let sessions = Vec::from_iter(pods.iter().filter_map(|it| self.join(it).ok()));
+        let infos = stream::iter(sessions).map(Self::describe).buffer_unordered(CALLS_AT_ONCE);
+        let infos: Vec<_> = infos.collect().await;
+        // One may have been destroyed meanwhile.
+        infos.into_iter().filter(|it| !matches!(it, Err(Error::NotFound(_)))).collect()
+    }
+
+    /// The pod's record of its hosts is written after its policy, so a change that failed or
+    /// overlapped another can leave it behind. The policy counts.
+    pub async fn describe(session: Arc<Live>) -> Result<Info> {
+        let network = match session.sandbox.pod_policy().await {
+            Err(SandboxError::NotFound(_)) => return Err(UNKNOWN),
+            network => network?,
+        };
+        let mut info = session.info();
+        if info.access.network.allow != network.allow {
+            info.access.hosts = network.allow.iter().map(ToString::to_string).collect();
+        }
+        Ok(info)
     }
 
     pub async fn destroy(&self, owner: &Owner, id: &str) -> Result<()> {
@@ -176,7 +197,7 @@ impl Pods {
             };
             let tenant =
                 Tenant::open(storage, owner, &id, self.settings.tenant_quota_mb << 20).await?;
-            tenant.mount_in_pod(claim, &mut spec)?;
+            tenant.mount_in_pod(claim, &mut spec).await?;
             record.tenant = Some((id, tenant.allowance));
         }
         if let Confinement::Pod(pod) = &mut spec.confinement {
@@ -245,32 +266,33 @@ impl Pods {
 
     /// Removes the pods that have ended, are idle, or have filled their tenant's storage. Every replica does.
     async fn sweep(self: Arc<Self>) {
-        let mut tenants = HashMap::<String, Tenant>::new();
+        // By the pods' UIDs. Each has a task, since a large tenant takes long to measure.
+        let mut quotas = HashMap::new();
         loop {
             sleep(SWEEP_INTERVAL).await;
-            let mut earlier = std::mem::take(&mut tenants);
+            let mut earlier = std::mem::take(&mut quotas);
             for pod in
                 self.cache.state().iter().filter(|it| it.metadata.deletion_timestamp.is_none())
             {
                 let uid = pod.uid().unwrap_or_default();
-                let mut is_full = false;
-                if let Some(mut tenant) = earlier.remove(&uid).or_else(|| self.tenant_of(pod)) {
-                    is_full = tenant.is_past_quota().await;
-                    tenants.insert(uid, tenant);
-                }
-                if is_full {
-                    (self.template.say)(&format!(
-                        "ending {}, whose tenant is past its quota",
-                        pod.name_any()
-                    ));
-                }
-                if (is_full || self.is_over(pod))
-                    && let Err(error) = self.end(pod, is_full).await
-                {
-                    (self.template.say)(&format!("cannot remove {}: {error}", pod.name_any()));
+                let watch = || {
+                    let task = self.clone().enforce_quota(pod.clone(), self.tenant_of(pod)?);
+                    Some(AbortOnDropHandle::new(tokio::spawn(task)))
+                };
+                let quota =
+                    earlier.remove(&uid).filter(|it: &AbortOnDropHandle<()>| !it.is_finished());
+                quotas.extend(quota.or_else(watch).map(|it| (uid, it)));
+                if self.is_over(pod) {
+                    self.end(pod, false).await;
                 }
             }
         }
+    }
+
+    async fn enforce_quota(self: Arc<Self>, pod: Arc<Pod>, tenant: Tenant) {
+        tenant.overflow(QUOTA_INTERVAL).await;
+        (self.template.say)(&format!("ending {}, whose tenant is past its quota", pod.name_any()));
+        self.end(&pod, true).await;
     }
 
     fn tenant_of(&self, pod: &Pod) -> Option<Tenant> {
@@ -289,12 +311,17 @@ impl Pods {
     }
 
     /// The cache may be behind, so this looks again.
-    async fn end(&self, seen: &Pod, is_full: bool) -> Result<()> {
-        match ask_cluster(self.api.get_opt(&seen.name_any())).await? {
-            Some(pod) if pod.uid() == seen.uid() && (is_full || self.is_over(&pod)) => {
-                Ok(self.attach(&pod)?.kill().await?)
+    async fn end(&self, seen: &Pod, is_full: bool) {
+        let end = async {
+            match ask_cluster(self.api.get_opt(&seen.name_any())).await? {
+                Some(pod) if pod.uid() == seen.uid() && (is_full || self.is_over(&pod)) => {
+                    Ok(self.attach(&pod)?.kill().await?)
+                }
+                _ => Result::<()>::Ok(()),
             }
-            _ => Ok(()),
+        };
+        if let Err(error) = end.await {
+            (self.template.say)(&format!("cannot remove {}: {error}", seen.name_any()));
         }
     }
 }

@@ -77,6 +77,13 @@ impl Sessions {
         }
     }
 
+    pub async fn describe(&self, session: Arc<Live>) -> Result<Info> {
+        match &self.store {
+            Store::Local(_) => Ok(session.info()),
+            Store::Pods(_) => Pods::describe(session).await,
+        }
+    }
+
     /// The oldest first.
     pub async fn list(&self, owner: &Owner) -> Result<Vec<Info>> {
         let mut own = match &self.store {

@@ -216,7 +216,7 @@ fn commands_files_and_policies_work_as_on_one_machine(lab: &Lab) {
     let replicas = Replicas::install(1, "{limits: {pids_limit: 40}, tenant_quota_mb: 1}");
     let [first, second] = replicas.ready();
     replicas.pass(&first, "sandbox_service.py Commands Files Egress");
-    replicas.pass(&second, "session_service.py Programs Transfers Policy");
+    replicas.pass(&second, "session_service.py Programs Transfers Policy Bounds");
     let one_request_each: [SocketAddr; 2] = [(A, 80).into(), (numbered(1), 80).into()];
     assert_eq!(lab.web.connections(), one_request_each.repeat(2));
     assert_eq!((lab.packets.to(B), lab.packets.to_port(A, 8080)), (0, 0));
@@ -261,6 +261,14 @@ fn commands_files_and_policies_work_as_on_one_machine(lab: &Lab) {
     });
     first.grpc(KEY).write("both", "mark", "one").unwrap();
     assert_eq!(second.grpc(KEY).sh("both", "cat mark").unwrap(), "one");
+    // The hosts that a session reports are those of its policy, whoever wrote that.
+    let wider = r#"--type merge -p '{"spec": {"network": {"allow": ["n1.example.test"]}}}'"#;
+    let pod = format!("{PODS}?labelSelector=agentbox.org/owner");
+    replicas.cluster.eventually("one session is left", || replicas.cluster.list(&pod).len() == 1);
+    let policy =
+        replicas.cluster.list(&pod)[0]["metadata"]["annotations"]["agentbox.policy"].clone();
+    replicas.kubectl(format!("patch sandboxpolicy {policy} {wider}"));
+    assert_eq!(second.grpc(KEY).hosts("both").unwrap(), ["n1.example.test"]);
     // Its policy goes with a pod that someone else deletes.
     replicas.kubectl("delete pod -l app.kubernetes.io/managed-by=agentbox-serve");
     assert_eq!(Status::of(grpc.get("both")), NOT_FOUND);
@@ -269,6 +277,14 @@ fn commands_files_and_policies_work_as_on_one_machine(lab: &Lab) {
     // The replica that is not called must spare a session that is busy on the other.
     replicas.restart_with("{max: 2, idle_timeout: 10s}");
     replicas.pass(&replicas.ready()[0], "sandbox_service.py Expiry");
+
+    // An execution whose output was cut short is no success.
+    let rest = replicas.ready()[0].rest(KEY);
+    let mut stream = rest.begin("/execute/stream", bash("echo begun; sleep 600"));
+    let cut_off = json!({"id": stream.until("begun").header("x-execution-id")});
+    replicas.cluster.on_node(1, "systemctl restart kubelet").ok();
+    assert!(stream.finish().streamed("error").contains("lost the connection"));
+    assert_eq!(record(&rest, &cut_off)["status"], "error");
     replicas.expect_no_leftovers();
 }
 

@@ -209,6 +209,22 @@ class Policy(Case):
             set_policy(box)
 
 
+class Bounds(Case):
+    def test_a_timeout_holds_for_a_command_that_stops_its_parent(self) -> None:
+        script = "read -r _; kill -STOP $PPID; sleep 600"
+        run = Run(self.create(), "sh", "-c", script, timeout_ms=3000)
+        run.send(stdin=b"\n")
+        self.assertTrue(run.wait().timed_out)
+
+    def test_a_session_has_few_watchers(self) -> None:
+        box = self.create()
+        watchers = [watch(box) for _ in range(8)]
+        for watcher in watchers:
+            watcher.initial_metadata()
+        with self.fails_with("RESOURCE_EXHAUSTED"):
+            next(watch(box))
+
+
 class Standard(Case):
     def test_health_and_reflection(self) -> None:
         services = {"sandbox.v1.SandboxService": 9, "agentbox.v1.SessionService": 6}

@@ -76,11 +76,13 @@ struct Fields {
     third: Bytes,
 }
 
-/// The start of a session's description.
+/// Part of a session's description.
 #[derive(Message)]
 struct Session {
     #[prost(string, tag = "1")]
     id: String,
+    #[prost(string, repeated, tag = "7")]
+    hosts: Vec<String>,
 }
 
 /// The answer to a call that reports its failure in a field.
@@ -152,6 +154,12 @@ impl Grpc {
     /// Succeeds if there is such a session.
     pub fn get(&self, session: &str) -> Result<()> {
         self.unary("GetSession", [session, "", ""])
+    }
+
+    /// What a session says that it may reach.
+    pub fn hosts(&self, session: &str) -> Result<Vec<String>> {
+        let mut answer = self.unary::<Fields>("GetSession", [session, "", ""])?;
+        Ok(Session::decode(answer.first.pop().context("the answer has no session")?)?.hosts)
     }
 
     /// The ids of the caller's sessions, sorted.
