@@ -152,7 +152,7 @@ impl Replica {
 fn a_session_made_through_one_replica_is_used_through_another_after_a_kill(lab: &Lab) {
     let replicas = Replicas::install(2, "{}");
     let [first, second] = replicas.ready();
-    let (maker, user) = (first.grpc(KEY), second.grpc(KEY));
+    let maker = first.grpc(KEY);
     maker.create_with("work", "ann", "allowed.test").unwrap();
     maker.write("work", "notes", "kept").unwrap();
     maker.write("work", "tick", "while sleep 0.1; do echo tick; echo >>/tmp/ticks; done").unwrap();
@@ -164,6 +164,7 @@ fn a_session_made_through_one_replica_is_used_through_another_after_a_kill(lab: 
 
     replicas.kill(&first);
 
+    let user = second.grpc(KEY);
     assert_eq!(user.list().unwrap(), ["work"]);
     assert_eq!(user.sh("work", "cat notes /tmp/scratch").unwrap(), "keptin memory");
     user.sh("work", "rm /tmp/ticks; until [ -e /tmp/ticks ]; do sleep 0.1; done").unwrap();
