@@ -68,7 +68,8 @@ fn new_status<K: Kind>(object: &Object<K>) -> Option<Status> {
                 Some(_) => "The last valid rules stay in force.",
                 None => "It allows nothing until this is corrected.",
             };
-            let message = format!("{fault:.MAX_MESSAGE_CHARS$}. {meanwhile}");
+            let stop = if fault.ends_with('?') { "" } else { "." };
+            let message = format!("{fault:.MAX_MESSAGE_CHARS$}{stop} {meanwhile}");
             ("False", "Invalid", message, old.accepted)
         }
     };

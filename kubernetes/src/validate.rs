@@ -54,6 +54,7 @@ fn parse<K: Kind>(spec: &Spec) -> Result<PodPolicy, String> {
 mod tests {
     use kube::core::{ObjectList, WatchEvent};
 
+    use super::*;
     use crate::objects::{SandboxCeiling, SandboxPolicy};
 
     fn object(network: &str, status: &str) -> String {
@@ -75,6 +76,17 @@ mod tests {
         let valid = policy(network).validate().unwrap();
         assert_eq!((valid.revision.as_str(), valid.network.inbound.len()), ("u/4", 2));
         assert!(valid.network.allow.contains(&"github.com".parse().unwrap()));
+    }
+
+    #[test]
+    fn the_manuals_objects_are_valid() {
+        let blocks = include_str!("../../docs/kubernetes.md").split("```").skip(1).step_by(2);
+        let specs =
+            Vec::from_iter(blocks.filter_map(|block| Some(block.split_once("\nspec:\n")?.1)));
+        assert_eq!(specs.len(), 2);
+        for spec in specs {
+            Network::from_yaml(spec, "").unwrap().expand(&Presets::builtin()).unwrap();
+        }
     }
 
     #[test]

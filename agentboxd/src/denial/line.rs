@@ -143,6 +143,10 @@ pub fn line(denial: &Denial, remedy: &Remedy) -> Option<String> {
             "a packet to {address} with IP options or extension headers {POLICY}. {FINAL} No rule \
              can allow it."
         ),
+        Reason::Ceiling if matches!(remedy, Remedy::Object(_)) => format!(
+            "{what} is blocked by the cluster's SandboxCeiling, for every pod. {FINAL} No \
+             SandboxPolicy can allow it: ask the user to ask the cluster's administrator."
+        ),
         Reason::Ceiling => format!(
             "{what} is blocked by the network policy of this host's administrator, for every sandbox. \
              {FINAL} No rule of the sandbox's can allow it: ask the user to ask the administrator."
