@@ -36,7 +36,7 @@ endif
 test: test-unit test-e2e
 
 test-unit: build
-	cargo test --workspace --exclude agentbox-lab --locked
+	cargo test --workspace --locked
 
 # More labs than cores would finish sooner, but a starved one misses the 40 ms for a denial's line.
 LABS ?= $(shell cores=$$(nproc); echo $$((cores < 16 ? cores : 16)))
@@ -111,6 +111,7 @@ lint:
 	@scripts/install-packages build lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --test e2e --locked -- -D warnings
 	shellcheck $(SHELL_SCRIPTS)
 	scripts/lint-clients $(TARGET)/lab
 

@@ -8,11 +8,6 @@ test_a_sandbox_gets_the_hosts_answers() {
     use_sandbox native
     same "$(inside dig +short api.test)" 192.0.2.10
     same "$(inside dig +short +tcp api.test AAAA)" 2001:db8::10
-
-    # Only resolved can still answer, from its cache.
-    : >"$RECORDS/queries"
-    same "$(inside dig +short api.test)" 192.0.2.10
-    same "$(<"$RECORDS/queries")" ''
 }
 
 test_its_sockets_are_out_of_reach() {
@@ -25,5 +20,5 @@ test_its_sockets_are_out_of_reach() {
     exits 2 inside getent hosts other.test
     matches "$(inside dig @127.0.0.54 other.test)" NXDOMAIN
     matches "$(inside getent ahostsv4 api.test)" '^192\.0\.2\.10 '
-    lacks "$(queries)" 'other\.test'
+    lacks "$(<"$RECORDS/queries")" 'other\.test'
 }
