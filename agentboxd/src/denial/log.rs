@@ -328,10 +328,13 @@ pub(super) fn directory(owner: u32) -> PathBuf {
 
 pub(super) fn make_directory(directory: &Path, owner: u32) -> io::Result<()> {
     if !directory.exists() {
-        files::make_dir(directory, 0o700).map_err(io::Error::other)?;
-        if let Err(error) = files::share_dir(directory, owner) {
+        // It gets its name last, or `deny-log --follow` could find it before its owner may read it.
+        let draft = directory.with_extension("new");
+        files::make_dir(&draft, 0o700).map_err(io::Error::other)?;
+        if let Err(error) = files::share_dir(&draft, owner) {
             log::warn!("{error:#}; only root can read that log");
         }
+        fs::rename(draft, directory)?;
     }
     Ok(())
 }
