@@ -19,8 +19,8 @@ pub fn measure() -> Result<()> {
     let lab = Lab::start(Backend::Native);
     lab.packets.stop();
     lab.daemon.start();
-    let pid = lab.daemon.pid().as_raw();
-    let resident = || anyhow::Ok(Process::new(pid)?.status()?.vmrss.context("no VmRSS")? as f64);
+    let daemon = || Process::new(lab.daemon.pid().as_raw());
+    let resident = || anyhow::Ok(daemon()?.status()?.vmrss.context("no VmRSS")? as f64);
     let row = |what: &str, figure: String| println!("| {what} | {figure} |");
     let each = |now: f64, before: f64| format!("{:.0} KiB", (now - before) / CROWD as f64);
 
@@ -38,10 +38,8 @@ pub fn measure() -> Result<()> {
     row("The same with its four processes and their mounts", each(kernel_memory()?, before.1));
     row("The daemon's memory for each", each(resident()?, before.0));
 
-    let (busy, period) = (
-        || anyhow::Ok(Process::new(pid)?.schedstat()?.sum_exec_runtime as f64),
-        Duration::from_secs(20),
-    );
+    let (busy, period) =
+        (|| anyhow::Ok(daemon()?.schedstat()?.sum_exec_runtime as f64), Duration::from_secs(20));
     let before = busy()?;
     thread::sleep(period);
     let share = (busy()? - before) / period.as_nanos() as f64;

@@ -216,8 +216,8 @@ pub fn all() -> Vec<Workload> {
             &[bare, ours, ipset, ("Squid CONNECT", Squid)],
         )
         .finely(),
-        inside("The same in a container", connect, &containers).finely(),
-        inside("The same at scale", connect, &scale).finely(),
+        inside("Connect, echo a byte, close, in a container", connect, &containers).finely(),
+        inside("The same natively, at scale", connect, &scale).finely(),
         outside(
             "The same by a process of the host",
             &[
