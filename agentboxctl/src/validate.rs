@@ -50,15 +50,7 @@ pub fn main(args: Args) -> Result<()> {
     for rule in &settings.network.allow {
         rule.channels().for_each(|channel| say(format_args!("warning: {rule} {channel}")));
     }
-    let expanded = settings.network.expand(&presets)?;
-    policy_flags::warn_if_overridden(&settings.network, &expanded)?;
-    for rule in &expanded.allow {
-        if let Some(channel) =
-            rule.upload_channel().filter(|_| !settings.network.deny.contains(rule))
-        {
-            say(format_args!("warning: {rule} {channel}"));
-        }
-    }
+    policy_flags::warn_if_overridden(&settings.network, &settings.network.expand(&presets)?)?;
     let wants = Agentfile::new(sources, &presets)?.wants()?.describe(&file);
     Ok(writeln!(io::stdout(), "{wants}{} is valid", file.display())?)
 }

@@ -6,5 +6,5 @@ network:
     - aistudio.google.com
     - cloudcode-pa.googleapis.com
     - oauth2.googleapis.com
-    # Sign-in asks it for the account's name. It also takes uploads to anyone's storage.
-    - www.googleapis.com
+    # Sign-in asks it for the account's name. The rest of the host takes anyone's uploads.
+    - {host: www.googleapis.com, methods: [GET], paths: [/oauth2/v2/userinfo]}

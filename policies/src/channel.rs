@@ -19,19 +19,11 @@ const QUIC: &str = "opens QUIC, whose server name is not checked, and so every s
 const RESOLVER: &str = "opens DNS over TLS or QUIC, through which any name can be looked up; the sandbox's own lookups need no rule";
 const UNCHECKED: &str =
     "opens every site at the same address; keep it only for a client that sends no server name";
-const STORAGE: &str = "is storage that anyone can rent, and so takes uploads to a stranger's account; deny it if you can do without it";
-/// Those that a shipped preset needs.
+const STORAGE: &str = "is storage that anyone can rent, and so takes uploads to a stranger's account; limit it to the methods and paths that are needed";
+/// Those that package managers and agents are often given.
 const STORAGE_HOSTS: [&str; 2] = ["storage.googleapis.com", "www.googleapis.com"];
 
 impl Rule {
-    /// Like [`channels`](Self::channels), for a host that stores anyone's files. Unlike those, it
-    /// is worth knowing of a preset's rules too.
-    pub fn upload_channel(&self) -> Option<&'static str> {
-        let is_storage =
-            matches!(self.target(), Target::Name(name) if STORAGE_HOSTS.contains(&name.as_str()));
-        (is_storage && self.requests().is_none()).then_some(STORAGE)
-    }
-
     /// The ways out that allowing this opens, each as the rest of a sentence that begins with the
     /// rule. Many sound policies have some, so these are for review and not for every run.
     pub fn channels(&self) -> impl Iterator<Item = &'static str> + use<> {
@@ -41,6 +33,8 @@ impl Rule {
         let is_every = ports.is_some_and(is_all);
         let opens = |port| !is_every && ports.is_some_and(|(_, ports)| ports.contains(port));
         let is_udp = matches!(ports, Some((Protocol::Udp, _)));
+        let is_storage =
+            matches!(self.target(), Target::Name(name) if STORAGE_HOSTS.contains(&name.as_str()));
         let channels = [
             (matches!(self.target(), Target::Wildcard(_)), NAMES),
             (is_vast, STRANGERS),
@@ -49,6 +43,7 @@ impl Rule {
             (is_name && is_udp && (is_every || opens(HTTPS)), QUIC),
             (opens(DNS_OVER_TLS), RESOLVER),
             (self.is_unchecked(), UNCHECKED),
+            (is_storage && self.requests().is_none(), STORAGE),
         ];
         channels.into_iter().filter_map(|(is_open, channel)| is_open.then_some(channel))
     }
@@ -72,7 +67,7 @@ mod tests {
 
     #[test]
     fn each_rule_has_the_channels_that_it_opens_and_no_others() {
-        let cases: [(&str, &[&str]); 19] = [
+        let cases: [(&str, &[&str]); 21] = [
             ("a.test", &[]),
             ("a.test:22", &[]),
             ("a.test:123/udp", &[]),
@@ -92,6 +87,8 @@ mod tests {
             ("a.test:800-900", &[RESOLVER]),
             ("203.0.113.7:853", &[RESOLVER]),
             ("a.test:443/unchecked", &[UNCHECKED]),
+            ("storage.googleapis.com", &[STORAGE]),
+            ("{host: storage.googleapis.com, methods: [GET], paths: [/ours]}", &[]),
         ];
         for (text, channels) in cases {
             assert_eq!(

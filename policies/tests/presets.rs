@@ -16,6 +16,8 @@ fn every_shipped_file_is_a_described_preset_that_survives_being_written() {
         assert!(!preset.description.is_empty(), "{name}");
         assert_eq!(preset.allow.is_empty(), name == "pi");
         assert_eq!(preset.allow.iter().find_map(|rule| rule.warning()), None);
+        let is_storage = |it: &&str| it.contains("storage");
+        assert_eq!(preset.allow.iter().flat_map(|it| it.channels()).find(is_storage), None);
         let written = Preset::from_yaml(name, &preset.rules_as_yaml(), name).unwrap();
         assert_eq!(written.allow, preset.allow);
     }

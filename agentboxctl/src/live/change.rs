@@ -205,13 +205,20 @@ impl Editor {
     /// As in a file, a preset lifts no deny rule.
     async fn allow_preset(&mut self, name: &str, rules: &[Rule]) -> Result<()> {
         let (mut lasting, mut allowed) = (Rules::from(self.subject.policy().await?), Vec::new());
+        let has_plain_rules = rules.iter().any(|rule| rule.requests().is_none());
         for rule in rules {
             if lasting.network.deny.contains(rule) || lasting.allow(rule, Moment::NEVER).is_err() {
                 say(format_args!("warning: a deny rule keeps {rule} closed"));
                 continue;
             }
-            self.subject.allow(rule, self.seconds).await?;
-            allowed.push(rule.to_string());
+            match self.subject.offer(rule, self.seconds).await? {
+                None => allowed.push(rule.to_string()),
+                // A sandbox without a CA can still use the preset's plain rules.
+                Some(refusal) if rule.requests().is_some() && has_plain_rules => {
+                    say(format_args!("warning: one rule of the preset is left out: {refusal}"));
+                }
+                Some(refusal) => bail!(refusal),
+            }
         }
         self.report(format_args!("the preset {name} ({})", allowed.join(", ")), "is allowed");
         Ok(())

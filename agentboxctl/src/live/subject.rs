@@ -1,8 +1,8 @@
 //! What `allow` and `revoke` change: a running sandbox, or the policy of its next run.
 
-use agentbox_api::SandboxStatus;
+use agentbox_api::{Error, SandboxStatus};
 use agentbox_policies::{ChangeError, Moment, Network, Rule, Rules};
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use crate::daemon::{self, Daemon};
 
@@ -40,13 +40,21 @@ impl Subject {
 
     /// For `seconds`, or with 0 for good.
     pub async fn allow(&mut self, rule: &Rule, seconds: u32) -> Result<()> {
+        self.offer(rule, seconds).await?.map_or(Ok(()), |refusal| Err(anyhow!(refusal)))
+    }
+
+    /// Like [`Self::allow`], but if the sandbox cannot take the rule, it returns why.
+    pub async fn offer(&mut self, rule: &Rule, seconds: u32) -> Result<Option<String>> {
         match self {
-            Self::Running(daemon, sandbox) => daemon
-                .allow(sandbox.id.as_str(), &rule.to_string(), seconds)
-                .await
-                .map_err(daemon::explain),
-            Self::NextRun(rules) => Ok(rules.allow(rule, Moment::NEVER)?),
+            Self::Running(daemon, sandbox) => {
+                match daemon.allow(sandbox.id.as_str(), &rule.to_string(), seconds).await {
+                    Err(Error::Invalid(refusal)) => return Ok(Some(refusal)),
+                    outcome => outcome.map_err(daemon::explain)?,
+                }
+            }
+            Self::NextRun(rules) => rules.allow(rule, Moment::NEVER)?,
         }
+        Ok(None)
     }
 
     /// True if that took a deny rule.

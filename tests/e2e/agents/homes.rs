@@ -72,8 +72,4 @@ fn a_profile_opens_its_preset_only_without_a_key(_: &Lab) {
     }
     ALICE.sh("agentboxctl check ai.google.dev").exits(0);
     ALICE.sh(format!("GEMINI_API_KEY={KEY} agentboxctl check ai.google.dev")).exits(1);
-    ALICE
-        .sh("agentboxctl validate")
-        .exits(0)
-        .complains("www.googleapis.com is storage that anyone can rent");
 }

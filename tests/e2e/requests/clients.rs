@@ -104,3 +104,33 @@ fn node_python_go_and_java_trust_the_sandboxs_authority(lab: &Lab) {
     }
     assert_eq!(sites.requests(), ["GET allowed.test/"; 4]);
 }
+
+#[apply(on_both_backends)]
+fn the_presets_for_go_and_gemini_open_no_strangers_storage(lab: &Lab) {
+    let sites = serve(lab);
+    for host in ["proxy.golang.org", "storage.googleapis.com", "www.googleapis.com"] {
+        lab.dns.point(host, [A]);
+    }
+    let needed = [
+        "proxy.golang.org/golang.org/x/text/@v/list",
+        "storage.googleapis.com/proxy-golang-org-prod/1f-golang.org:x:text-v0.3.0.zip?Signature=a%2B",
+        "www.googleapis.com/oauth2/v2/userinfo",
+    ];
+    let mut sandbox = lab.sandbox("--preset go --preset google-ai");
+    needed.iter().for_each(|url| passes(&mut sandbox, format!("'{url}'")));
+    for upload in [
+        format!("-X PUT -d {SECRET} storage.googleapis.com/strangers/file"),
+        format!("storage.googleapis.com/strangers/{SECRET}"),
+        format!("-d {SECRET} www.googleapis.com/upload/storage/v1/b/strangers/o"),
+    ] {
+        is_refused(&mut sandbox, upload);
+    }
+    assert_eq!(sites.requests(), needed.map(|url| format!("GET {url}")));
+    sandbox.finish();
+
+    let mut plain = lab.sandbox("");
+    ALICE.sh("agentboxctl allow box-2 go").exits(0).complains("storage.googleapis.com");
+    passes(&mut plain, needed[0]);
+    curl(&mut plain, "storage.googleapis.com/strangers").fails();
+    assert_eq!(sites.requests().len(), needed.len() + 1);
+}
