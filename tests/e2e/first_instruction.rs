@@ -69,6 +69,25 @@ fn a_restarted_container_is_confined_from_its_first_instruction(lab: &Lab) {
     lab.expect_no_leftovers();
 }
 
+#[apply(on_both_engines)]
+fn a_restart_does_not_follow_a_link_that_another_sandbox_put_at_a_mounts_source(lab: &Lab) {
+    ALICE.sh("mkdir -p ~/other/data ~/private; echo given > ~/other/data/file; echo secret > ~/private/file").ok();
+    let launch = lab.launch("--allow allowed.test --ro /home/alice/other/data");
+    let script = "cat /home/alice/other/data/file >> seen; exec sleep 600";
+    let run = Process::spawn(&mut launch.command(&["sh", "-c", script]));
+    let seen = || ALICE.sh("cat seen; true").ok();
+    eventually("the first start has read", || seen() == "given");
+    let restart = || lab.engine().docker(format!("restart -t 0 agentbox-{}", launch.id()));
+    restart();
+    eventually("the second start has read", || seen() == "given\ngiven");
+
+    let swap = ["sh", "-c", "mv data moved && ln -s ../private data"];
+    lab.launch("-w /home/alice/other").run(&swap).ok();
+    restart();
+    run.finish().exits(125);
+    assert_eq!(seen(), "given\ngiven");
+}
+
 #[apply(on_container)]
 fn a_command_that_the_engine_adds_to_a_container_is_confined(lab: &Lab) {
     let sandbox = lab.sandbox("--allow allowed.test");

@@ -1,8 +1,10 @@
 //! Mount tables, and what of the host a container has mounted.
 
-use std::{fs, path::Path};
+use std::{collections::HashSet, fs, path::Path};
 
 use agentbox_api::host::Mount;
+
+const VIRTUAL: [&str; 5] = ["devpts", "mqueue", "proc", "sysfs", "tmpfs"];
 
 pub struct MountTable(Vec<Mount>);
 
@@ -26,6 +28,18 @@ impl MountTable {
     pub fn has_engines_hosts_file(&self, root: &str, container: &str) -> bool {
         self.at(&format!("{root}/etc/hosts"))
             .is_some_and(|mount| mount.root.iter().any(|folder| folder == container))
+    }
+
+    /// A container's mounts, but for the file systems that its engine makes anew at each start.
+    pub fn of_host(&self, host: &Self) -> impl Iterator<Item = &Mount> + use<'_> {
+        // Podman mounts a container's `/dev/shm` on the host first.
+        let is_engines = |it: &Mount| it.point.ends_with("shm") && !it.point.starts_with("/dev");
+        let devices: HashSet<_> =
+            host.0.iter().filter(|it| !is_engines(it)).map(|it| it.device.clone()).collect();
+        self.0.iter().filter(move |mount| {
+            let is_new = VIRTUAL.contains(&&*mount.fs_type) && !devices.contains(&mount.device);
+            !is_new && mount.point != Path::new("/")
+        })
     }
 
     /// The mounts below `root` that are of the host's `file`, or of a folder above it.

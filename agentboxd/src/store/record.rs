@@ -3,7 +3,7 @@
 //! The names of the fields are part of version 1. A field with a default is one that release 0.1.0
 //! did not write.
 
-use std::{fs, net::IpAddr, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, fs, net::IpAddr, path::PathBuf, time::Duration};
 
 use agentbox_api::{
     Backend, SandboxId, SandboxName, gvisor,
@@ -65,6 +65,16 @@ pub struct Record {
     pub gvisor: Option<Gvisor>,
     #[serde(default)]
     pub pod: Option<AdoptedPod>,
+    #[serde(default)]
+    pub mounts: Option<FirstMounts>,
+}
+
+/// What of the host a container had mounted when it first started.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FirstMounts {
+    pub sources: BTreeSet<String>,
+    /// The [`Container::workload`] of the latest start that was compared with them.
+    pub checked: Process,
 }
 
 /// A Kubernetes pod. Its holder is its pause container.
@@ -185,6 +195,7 @@ impl Record {
             trusted_files: Vec::new(),
             gvisor: None,
             pod: None,
+            mounts: None,
         }
     }
 

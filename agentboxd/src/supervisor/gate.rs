@@ -18,7 +18,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::net::{UnixListener, UnixStream};
 
-use super::{arming::Arming, gvisor, init, inspection::ca, masks, time_limit};
+use super::{arming::Arming, gvisor, init, inspection::ca, masks, mount_sources, time_limit};
 use crate::{
     host::{files, process::Process},
     sandbox::Sandbox,
@@ -67,6 +67,7 @@ async fn check(
     if sandbox.backend == Backend::Container && !is_gvisor {
         arming.arm_at_gate(sandbox, process).await?;
     }
+    mount_sources::check(sandbox, process)?;
     let mut wanted = sandbox.masks.lock().await;
     if !sandbox.record.lock().init.is_some_and(Process::is_alive) {
         masks::place_all(sandbox, &mut wanted, Some(process)).await?;

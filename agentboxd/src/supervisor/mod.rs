@@ -15,6 +15,7 @@ pub mod housekeeping;
 pub mod init;
 pub mod inspection;
 pub mod masks;
+mod mount_sources;
 mod parts;
 pub mod pods;
 pub mod ports;
