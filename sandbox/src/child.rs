@@ -23,16 +23,21 @@ use tokio::io::unix::AsyncFd;
 use crate::sys;
 
 /// Dropping it leaves the process running, and reaps it when it ends.
-pub struct Child(Option<AsyncFd<OwnedFd>>);
+pub struct Child {
+    pub pid: Pid,
+    pidfd: Option<AsyncFd<OwnedFd>>,
+}
 
 impl Child {
     /// Takes over a child that nothing else waits for. If that fails, the child is killed.
     pub fn adopt(pid: Pid) -> io::Result<Self> {
         let pidfd = pidfd_open(pid, PidfdFlags::empty()).map_err(io::Error::from);
-        pidfd.and_then(sys::register).map(|pidfd| Self(Some(pidfd))).inspect_err(|_| {
-            let _ =
-                kill_process(pid, Signal::KILL).map(|()| waitpid(Some(pid), WaitOptions::empty()));
-        })
+        pidfd.and_then(sys::register).map(|pidfd| Self { pid, pidfd: Some(pidfd) }).inspect_err(
+            |_| {
+                let _ = kill_process(pid, Signal::KILL)
+                    .map(|()| waitpid(Some(pid), WaitOptions::empty()));
+            },
+        )
     }
 
     /// Starts the init's program under one of its other names, with nothing of ours but `stdin`.
@@ -57,11 +62,11 @@ impl Child {
     }
 
     pub async fn wait(mut self) {
-        if let Some(pidfd) = &self.0
+        if let Some(pidfd) = &self.pidfd
             && pidfd.readable().await.is_ok()
         {
             reap(pidfd.as_fd());
-            self.0 = None;
+            self.pidfd = None;
         }
     }
 }
@@ -72,14 +77,14 @@ fn reap(pidfd: BorrowedFd<'_>) {
 
 impl AsFd for Child {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_ref().expect("only `wait` and `drop` take the pidfd").as_fd()
+        self.pidfd.as_ref().expect("only `wait` and `drop` take the pidfd").as_fd()
     }
 }
 
 impl Drop for Child {
     /// On a thread, since the runtime may be shutting down.
     fn drop(&mut self) {
-        if let Some(pidfd) = self.0.take().map(AsyncFd::into_inner) {
+        if let Some(pidfd) = self.pidfd.take().map(AsyncFd::into_inner) {
             let _ = thread::Builder::new().spawn(move || reap(pidfd.as_fd()));
         }
     }

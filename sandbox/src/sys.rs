@@ -11,12 +11,16 @@ use rustix::{
     fs::CWD,
     mount::{OpenTreeFlags, open_tree},
 };
-use tokio::io::unix::AsyncFd;
+use tokio::io::{Interest, unix::AsyncFd};
 
 /// Has the runtime watch a descriptor.
 pub fn register(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    register_for(descriptor, Interest::READABLE | Interest::WRITABLE)
+}
+
+pub fn register_for(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` is the same open descriptor for as long as it lives.
-    Ok(unsafe { AsyncFd::register(descriptor) }?)
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, interest) }?)
 }
 
 /// A read-only mount of one file, which is attached nowhere. It takes `CAP_SYS_ADMIN`.

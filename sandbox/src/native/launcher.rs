@@ -17,7 +17,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{caches::Caches, options::Native, setup::Plan, view};
+use super::{caches::Caches, options::Native, rehide::Rehider, setup::Plan, view};
 use crate::{
     backend::{self, Backend, Launch},
     caller::Caller,
@@ -46,6 +46,7 @@ pub struct Launcher {
 
 pub struct Running {
     init: Child,
+    rehider: Rehider,
     _caches: Option<Caches>,
     control: watch::Sender<Arc<Control>>,
 }
@@ -107,7 +108,7 @@ impl Backend for Launcher {
 
     async fn start(
         self,
-        Launch { lease, workload, placement, caller, streams, .. }: Launch<'_>,
+        Launch { lease, workload, placement, caller, streams, events }: Launch<'_>,
         ready: impl Future<Output = Result<()>> + Send,
     ) -> Result<Running> {
         let (connection, init) = self.forked.await.map_err(io::Error::from)??;
@@ -127,20 +128,20 @@ impl Backend for Launcher {
                 async { Ok(lease.daemon().place(lease.id.as_str(), init.as_fd().into()).await?) };
             let set_up = async {
                 let setup = spawn_blocking(|| plan.into_setup()).await.map_err(io::Error::from)?;
-                let (setup, caches) = setup?;
-                connection.send(&setup, Vec::new()).await.map(|()| caches)
+                let (setup, caches, covered) = setup?;
+                connection.send(&setup, Vec::new()).await.map(|()| (caches, covered))
             };
             // The kernel takes many milliseconds over the move, in which the rest gets ready.
-            let ((), caches, ()) = tokio::try_join!(biased; place, set_up, ready)?;
+            let ((), (caches, covered), ()) = tokio::try_join!(biased; place, set_up, ready)?;
             let streams = if words.is_empty() { Streams::null() } else { streams };
             let (descriptors, wiring) = streams.wire(Sharing::DescriptorsAndTerminal)?;
             let terminal = wiring.terminal;
             let command =
                 Command { words, variables: Vec::new(), folder: None, terminal, may_splice: true };
             let command = Some(command).filter(|command| !command.words.is_empty());
-            connection.send(&command, descriptors).await.map(|()| (wiring, caches))
+            connection.send(&command, descriptors).await.map(|()| (wiring, caches, covered))
         };
-        let (wiring, _caches) = match sent.await {
+        let (wiring, _caches, covered) = match sent.await {
             Ok(sent) => sent,
             Err(error) => {
                 return Err(match timeout(LAST_WORDS, connection.receive()).await {
@@ -151,7 +152,8 @@ impl Backend for Launcher {
         };
         let main = Process::started(connection, &program, wiring).await?;
         let control = Control::new(main, Sharing::Descriptors);
-        Ok(Running { init, _caches, control: watch::Sender::new(control.into()) })
+        let rehider = Rehider::spawn(covered, init.pid, lease, events);
+        Ok(Running { init, rehider, _caches, control: watch::Sender::new(control.into()) })
     }
 }
 
@@ -166,6 +168,7 @@ impl backend::Running for Running {
     }
 
     async fn remove(self) {
+        self.rehider.stop().await;
         self.init.kill();
         let _ = timeout(EXIT_TIMEOUT, self.init.wait()).await;
     }

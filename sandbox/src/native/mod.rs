@@ -3,6 +3,7 @@
 mod caches;
 mod launcher;
 mod options;
+mod rehide;
 mod setup;
 mod view;
 

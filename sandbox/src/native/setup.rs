@@ -13,6 +13,7 @@ use rustix::process::getuid;
 use super::{
     caches::Caches,
     options::{Native, View},
+    rehide::Covered,
     view::{self, Entry, Kind},
 };
 use crate::{
@@ -47,7 +48,7 @@ pub struct Plan {
 
 impl Plan {
     /// Reads the host's disk, and so blocks.
-    pub fn into_setup(self) -> Result<(Setup, Option<Caches>)> {
+    pub fn into_setup(self) -> Result<(Setup, Option<Caches>, Vec<Covered>)> {
         let Self { options, workload, placement, caller, lease, console } = self;
         let has_scopes = strict().scope(Scope::AbstractUnixSocket | Scope::Signal).is_ok();
         if !(has_scopes || lease.closes_abstract_sockets || options.allow_abstract_sockets) {
@@ -95,7 +96,7 @@ impl Plan {
             filter: filter.program().map_err(|error| Error::Setup(format!("{error:#}")))?,
             explained: filter.explained(),
         };
-        Ok((setup, caches))
+        Ok((setup, caches, layout.covered))
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Result, bail};
 
 use super::tree::{Entry, Kind, below};
-use crate::placement::Overlay;
+use crate::{native::rehide::Covered, placement::Overlay};
 
 #[derive(Default)]
 pub struct Guarded {
@@ -110,6 +110,20 @@ impl Guarded {
         places.dedup();
         places.retain(|place| self.origin(place).is_some_and(|(seen, _)| seen == path));
         places
+    }
+
+    /// The paths that a mount hides in a folder of the host.
+    pub fn covered(&self, is_wanted: impl Fn(&Path) -> bool) -> impl Iterator<Item = Covered> {
+        let is_empty = |kind: &Kind| matches!(kind, Kind::EmptyFile | Kind::EmptyFolder);
+        self.by_target.iter().filter(move |(_, kind)| is_empty(kind)).filter_map(
+            move |(place, _)| {
+                let (target, Kind::Bind { source, .. }) = self.over(place.parent()?)? else {
+                    return None;
+                };
+                let rest = place.strip_prefix(target).ok()?;
+                is_wanted(&source.join(rest)).then(|| Covered::new(source, target, rest))?
+            },
+        )
     }
 
     /// Each entry comes after those above it.

@@ -8,7 +8,10 @@ mod toolchains;
 mod tree;
 mod whitelist;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use guard::Guarded;
@@ -20,6 +23,7 @@ pub use tree::{Entry, Kind};
 use super::{
     caches::{self, CACHES},
     options::{Native, View},
+    rehide::Covered,
 };
 use crate::{
     caller::Caller,
@@ -37,6 +41,8 @@ const PRIVATE: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
 pub struct Layout {
     /// Each comes after those above it.
     pub entries: Vec<Entry>,
+    /// What is hidden by a mount, but for the redacted paths, which have a guard of their own.
+    pub covered: Vec<Covered>,
     pub home: PathBuf,
     /// The paths inside that are the sandbox's own, or that the user chose to share.
     pub chosen: Vec<PathBuf>,
@@ -129,15 +135,24 @@ pub fn lay_out(
         let path = workload.workspace.join(in_workspace);
         [mounts.aliases_of_contents(&path), vec![path]].concat()
     };
-    hidden.extend(workload.redacted.iter().flat_map(by_every_path));
+    let redacted = BTreeSet::from_iter(workload.redacted.iter().flat_map(by_every_path));
     let mut tree = Guarded::from_iter(tree.0);
-    hidden.iter().for_each(|path| tree.hide(path));
+    hidden.union(&redacted).for_each(|path| tree.hide(path));
     tree.freeze(&Vec::from_iter(workload.protected.iter().flat_map(by_every_path)));
     tree.freeze(&placement.git_dirs);
     placement.overlays.iter().for_each(|overlay| tree.overlay(overlay));
     tree.refuse_planted_links(&chosen)?;
+    let covered = tree.covered(|path| !redacted.contains(path)).collect();
     let (entries, search_path) = (tree.into_ordered(), search_path.into());
-    Ok(Layout { entries, home, chosen, writable, search_path, variables: toolchains.variables })
+    Ok(Layout {
+        entries,
+        covered,
+        home,
+        chosen,
+        writable,
+        search_path,
+        variables: toolchains.variables,
+    })
 }
 
 impl Layout {
