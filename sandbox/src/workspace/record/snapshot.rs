@@ -167,6 +167,11 @@ impl Subject<'_> {
         Ok(difference)
     }
 
+    /// The files and folders that git ignores now.
+    pub(super) fn ignored(self) -> Result<impl Iterator<Item = PathBuf>> {
+        Ok(self.status()?.ignored.into_iter().filter(move |path| self.is_seen(path)))
+    }
+
     fn status(self) -> Result<Status> {
         Status::read(self.call(STATUS), &self.repository.checkouts[self.checkout].visible)
     }
@@ -203,7 +208,7 @@ impl Subject<'_> {
         !self.repository.checkouts[self.checkout].hides(path, self.hidden)
     }
 
-    fn tree(&self) -> &Path {
+    pub(super) fn tree(&self) -> &Path {
         &self.repository.checkouts[self.checkout].tree
     }
 

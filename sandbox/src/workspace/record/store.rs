@@ -104,7 +104,8 @@ impl Contents {
         stored::make_folder(&records).and_then(|()| fs::create_dir_all(draft))?;
         stored::save(&draft.join(FILE), self)?;
         // With the size in its name, pruning opens none.
-        let (now, size) = (Timestamp::now(), if self.is_empty() { 0 } else { size_of(draft) });
+        let (now, size) =
+            (Timestamp::now(), if self.is_empty() { 0 } else { size_of(draft, u64::MAX) });
         let folder = records.canonicalize()?.join(format!("{}-{size}", now.as_nanosecond()));
         disk::move_tree(draft, &folder).with_context(|| format!("cannot write {folder:?}"))?;
         for old in outdated(&list(state), now) {
@@ -149,10 +150,11 @@ fn outdated(records: &[Stored], now: Timestamp) -> Vec<&Stored> {
     records.iter().filter(is_outdated).collect()
 }
 
-fn size_of(top: &Path) -> u64 {
+/// It stops counting beyond `limit`.
+pub(super) fn size_of(top: &Path, limit: u64) -> u64 {
     let (mut size, mut paths) = (0, vec![top.to_owned()]);
-    while let Some(path) = paths.pop() {
-        size += path.symlink_metadata().map_or(0, |it| it.len()).max(BLOCK);
+    while let Some(path) = paths.pop().filter(|_| size <= limit) {
+        size = path.symlink_metadata().map_or(0, |it| it.len()).max(BLOCK).saturating_add(size);
         paths.extend(
             disk::list(&path).unwrap_or_default().into_iter().map(|(name, _)| path.join(name)),
         );
