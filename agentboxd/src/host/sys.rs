@@ -68,6 +68,23 @@ pub fn pin_link(link: BorrowedFd<'_>, pin: &Path) -> io::Result<()> {
     unsafe { bpf(bpf_cmd::BPF_OBJ_PIN, &mut attributes) }.map(drop)
 }
 
+/// The link that is pinned at this path.
+pub fn pinned_link(pin: &Path) -> io::Result<OwnedFd> {
+    let path = CString::new(pin.as_os_str().as_bytes())?;
+    let mut attributes = no_attributes();
+    attributes.__bindgen_anon_4.pathname = path.as_ptr().expose_provenance() as u64;
+    // SAFETY: the kernel only reads the path, and returns a new descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(bpf(bpf_cmd::BPF_OBJ_GET, &mut attributes)?) })
+}
+
+/// Takes a link's program off its cgroup now.
+pub fn detach_link(link: BorrowedFd<'_>) -> io::Result<()> {
+    let mut attributes = no_attributes();
+    attributes.link_detach.link_fd = link.as_raw_fd() as u32;
+    // SAFETY: the attributes hold no address.
+    unsafe { bpf(bpf_cmd::BPF_LINK_DETACH, &mut attributes) }.map(drop)
+}
+
 /// The key of a BPF map that follows `key`. aya can walk a map only from its start.
 pub fn next_key<K: aya::Pod, V>(map: &impl IterableMap<K, V>, key: &K) -> io::Result<Option<K>> {
     let (mut attributes, mut next) = (no_attributes(), *key);

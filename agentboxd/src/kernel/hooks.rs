@@ -21,7 +21,7 @@ use crate::host::{
     bpffs::{self, PINS},
     cgroup::{Cgroup, CgroupId},
     files::{make_dir, names_in, or_absent},
-    sys::{attach_setsockopt, has_landlock_scopes, pin_link},
+    sys::{attach_setsockopt, detach_link, has_landlock_scopes, pin_link, pinned_link},
 };
 
 /// The longest that a denied caller waits for its line. With the timer's slack, under 50 ms.
@@ -190,8 +190,8 @@ fn attach(name: &str, program: &mut Program, cgroup: &File) -> Result<FdLink> {
     }
 }
 
-/// Has `pin` make a link's pin, unless there is one to trust. The rename detaches the old link only
-/// once the new one is in force.
+/// Has `pin` make a link's pin, unless there is one to trust. The old link is detached only once
+/// the new one is in force.
 fn ensure_pin(
     pins: &Path,
     name: &str,
@@ -205,5 +205,10 @@ fn ensure_pin(
     make_dir(pins, 0o700)?;
     or_absent(fs::remove_file(&temporary))?;
     pin(&temporary).with_context(|| format!("cannot attach the {name} hook"))?;
-    Ok(fs::rename(temporary, path)?)
+    let old = pinned_link(&path);
+    fs::rename(temporary, path)?;
+    // Without its pin it would go too, but later, and meanwhile run beside the other new hooks. A
+    // tracing link can go only in that way.
+    let _ = old.and_then(|link| detach_link(link.as_fd()));
+    Ok(())
 }
