@@ -1,13 +1,20 @@
 //! What holds for any messages between an init and its clients. A unit test and `fuzz/` both check it.
 //!
-//! The bytes are packets, each after its length in one byte.
+//! The bytes are packets, each after its length in one byte. They are also read as a pod's tunnel.
 
-use std::{fmt::Debug, io::Write, os::fd::AsFd, path::Path};
+use std::{
+    fmt::Debug,
+    io::{Read, Write},
+    net::Shutdown,
+    os::{fd::AsFd, unix::net::UnixStream},
+    path::Path,
+};
 
 use agentbox_init::{
     Command, Event, Request, Setup,
     link::{Answer, Order},
     pair, receive_event, receive_message, receive_request, send_message, send_request,
+    tunnel::Tunnel,
 };
 use rustix::net::{SendFlags, send};
 use serde::{Serialize, de::DeserializeOwned};
@@ -15,9 +22,12 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{connection::Connection, error::Error, files::FileEntry, process::Process};
 
 const MAX_PACKETS: usize = 8;
+/// Fits in a pipe, so that nothing has to read meanwhile.
+const MAX_TUNNELLED: usize = 4096;
 
 /// Panics if a property does not hold.
 pub fn hold_for(bytes: &[u8]) {
+    as_tunnel(&bytes[..bytes.len().min(MAX_TUNNELLED)]);
     let (mut packets, mut rest) = (Vec::new(), bytes);
     while let [length, after @ ..] = rest
         && packets.len() < MAX_PACKETS
@@ -78,6 +88,44 @@ async fn as_ending(packets: &[&[u8]]) {
     assert_eq!(process.wait().await.unwrap(), status, "the first ending stands");
     if let Some(signal) = process.killed_by() {
         assert!(signal > 0 && 128 + signal == i32::from(status), "{signal} is no signal");
+    }
+}
+
+/// The tunnel ends, and each stream gets its own bytes in order: all of them, unless a frame is refused
+/// or follows the stream's end.
+fn as_tunnel(bytes: &[u8]) {
+    let (ours, mut theirs) = UnixStream::pair().unwrap();
+    theirs.write_all(bytes).and_then(|()| theirs.shutdown(Shutdown::Write)).unwrap();
+    let mut tunnel = Tunnel::new(ours.try_clone().unwrap().into(), ours.into(), 0).unwrap();
+    let readers = [1, 2].map(|stream| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        tunnel.add_sink(stream.into(), writer.into()).map(|()| (stream, reader)).unwrap()
+    });
+    let (never, mut is_whole) = (std::io::pipe().unwrap(), true);
+    while is_whole && (tunnel.is_open() || tunnel.is_delivering()) {
+        is_whole = tunnel.step::<Event>(never.0.as_fd()).is_ok();
+    }
+    drop(tunnel);
+
+    for (stream, mut reader) in readers {
+        let (mut sent, mut rest, mut before_end) = (Vec::new(), bytes, None);
+        while let Some((&[kind, number, length @ ..], after)) = rest.split_first_chunk::<6>()
+            && let Some((body, after)) = after.split_at_checked(u32::from_be_bytes(length) as usize)
+        {
+            match (kind, number == stream) {
+                (1, true) => sent.extend(body),
+                (2, true) => before_end = before_end.or(Some(sent.len())),
+                _ => {}
+            }
+            rest = after;
+        }
+        let mut delivered = Vec::new();
+        reader.read_to_end(&mut delivered).unwrap();
+        assert!(sent.starts_with(&delivered), "stream {stream} got bytes that are not its own");
+        assert!(
+            !is_whole || delivered.len() >= before_end.unwrap_or(sent.len()),
+            "bytes were lost"
+        );
     }
 }
 
