@@ -10,7 +10,7 @@ use tokio::{
 };
 use zbus::{Connection, connection::Builder, object_server::SignalEmitter};
 
-use super::interface::{Interface, Peer};
+use super::access::{Interface, Peer};
 use crate::{denial::Announcer, supervisor::Supervisor};
 
 const TIMEOUT: Duration = Duration::from_secs(5);

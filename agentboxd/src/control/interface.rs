@@ -1,6 +1,6 @@
 //! The D-Bus methods. [`agentbox_api::DaemonProxy`] documents them.
 
-use std::{net::SocketAddr, os::fd::AsFd, sync::Arc, time::Duration};
+use std::{net::SocketAddr, os::fd::AsFd, time::Duration};
 
 use agentbox_api::{
     Adoption, Backend, BrokerRefusal, Error, Lease, Mask, Notice, Request, SandboxStatus, Usage,
@@ -8,16 +8,15 @@ use agentbox_api::{
 };
 use agentbox_policies::{MAX_RULES, Network, Rule};
 use tokio::task::{JoinHandle, spawn_blocking};
-use zbus::{Connection, OwnedFd, fdo::DBusProxy, message::Header, object_server::SignalEmitter};
+use zbus::{Connection, OwnedFd, message::Header, object_server::SignalEmitter};
 
-use super::caller::Caller;
+use super::{access::Interface, caller::Caller};
 use crate::{
     error::failed,
     host::usage,
     policy::parse_network,
     sandbox::Sandbox,
     supervisor::{
-        Supervisor,
         adoption::{Stage, adopt, stage_view},
         broker,
         change::PolicyEditor,
@@ -29,65 +28,7 @@ use crate::{
     },
 };
 
-const UNKNOWN_CALLER: &str = "the bus does not say who you are";
-
-/// What one connection sees.
-pub struct Interface {
-    pub supervisor: Arc<Supervisor>,
-    pub peer: Peer,
-}
-
-pub enum Peer {
-    /// One caller, or why it is refused.
-    Socket(Result<Caller, String>),
-    /// Anyone: the bus says who sent each call.
-    Bus,
-}
-
 impl Interface {
-    async fn caller(&self, bus: &Connection, call: &Header<'_>) -> Result<Caller, Error> {
-        match (&self.peer, call.sender()) {
-            (Peer::Socket(caller), _) => caller.clone(),
-            (Peer::Bus, Some(sender)) => {
-                let bus = DBusProxy::new(bus).await?;
-                let who = bus.get_connection_credentials(sender.clone().into()).await;
-                match who.ok().and_then(|who| who.unix_user_id().zip(who.process_id())) {
-                    Some((uid, pid)) => Caller::new(&self.supervisor.registry, uid, pid),
-                    None => Err(UNKNOWN_CALLER.into()),
-                }
-            }
-            (Peer::Bus, None) => Err(UNKNOWN_CALLER.into()),
-        }
-        .map_err(Error::NotPermitted)
-    }
-
-    async fn root(&self, bus: &Connection, call: &Header<'_>) -> Result<Arc<Supervisor>, Error> {
-        match self.caller(bus, call).await?.uid {
-            0 => Ok(self.supervisor.clone()),
-            _ => Err(Error::NotPermitted("only root may do this: use sudo".into())),
-        }
-    }
-
-    async fn find(
-        &self,
-        bus: &Connection,
-        call: &Header<'_>,
-        sandbox: &str,
-    ) -> Result<(Arc<Sandbox>, Caller), Error> {
-        let caller = self.caller(bus, call).await?;
-        Ok((self.supervisor.registry.lock().find(caller.uid, sandbox)?, caller))
-    }
-
-    /// Like [`Self::find`], for the methods that only the sandbox's holder may call.
-    async fn held(
-        &self,
-        bus: &Connection,
-        call: &Header<'_>,
-        sandbox: &str,
-    ) -> Result<Arc<Sandbox>, Error> {
-        self.caller(bus, call).await?.held(&self.supervisor.registry, sandbox)
-    }
-
     fn editor<'a>(&'a self, sandbox: &'a Sandbox) -> PolicyEditor<'a> {
         PolicyEditor::new(sandbox, &self.supervisor.config, &self.supervisor.health)
     }

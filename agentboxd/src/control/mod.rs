@@ -1,6 +1,7 @@
 //! How the daemon is reached from outside: D-Bus on the control socket and on the system bus, and
 //! metrics over HTTP.
 
+mod access;
 mod bus;
 mod caller;
 mod interface;

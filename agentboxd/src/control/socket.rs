@@ -28,8 +28,8 @@ use tokio::{
 use zbus::{Guid, connection::Builder};
 
 use super::{
+    access::{Interface, Peer},
     caller::{self, Caller},
-    interface::{Interface, Peer},
     metered,
     quota::{Quota, Quotas},
 };

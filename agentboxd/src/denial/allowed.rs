@@ -13,7 +13,7 @@ use agentbox_policies::{DomainName, Network, Protocol};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{event::command, log};
+use super::{event::command, log_file};
 use crate::{
     clock,
     host::files,
@@ -57,7 +57,7 @@ impl AllowedLog {
         let mut log = Self {
             omits_programs: false,
             owner,
-            path: log::directory(owner).join(name.allowed()),
+            path: log_file::directory(owner).join(name.allowed()),
             own_rows: Rows::new(),
             own_lost: 0,
             has_new_rows: false,
@@ -152,7 +152,7 @@ impl AllowedLog {
             lost_flows: totals.lost,
             rows,
         };
-        log::make_directory(&log::directory(self.owner), self.owner)?;
+        log_file::make_directory(&log_file::directory(self.owner), self.owner)?;
         // The folder's ACL decides who may read the file.
         files::replace(&self.path, &serde_json::to_vec(&allowed)?, 0o644)?;
         (self.has_new_rows, self.written) = (false, Some(totals.flows));

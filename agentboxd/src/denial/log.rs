@@ -2,27 +2,24 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File, OpenOptions},
+    fs::{self, File},
     io::{self, BufRead, BufReader},
     net::IpAddr,
-    os::unix::fs::{FileExt, OpenOptionsExt},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
-use agentbox_api::{
-    log::{Entry, FOLD_WINDOW, FileName, Header, Kind, VERSION},
-    paths::LOG_DIR,
-};
+use agentbox_api::log::{Entry, FOLD_WINDOW, FileName, Kind};
 use agentbox_policies::{DomainName, Network, Protocol, Reason};
 use jiff::Timestamp;
 
-use super::event::Denial;
+use super::{
+    event::Denial,
+    log_file::{Part, directory, make_directory},
+};
 use crate::{clock, host::files};
 
 /// A run keeps three parts: its first, and its latest two.
 const PART_BYTES: u64 = 8 << 20;
-/// Room for the end of a line, from `"last"` on, at its longest.
-const TAIL_BYTES: usize = 64;
 const MAX_REPEATED_ENTRIES: usize = 1024;
 const MAX_PENDING_CHANGES: usize = 256;
 
@@ -55,11 +52,6 @@ struct RepeatedEntry {
     tail_offset: u64,
 }
 
-struct Part {
-    file: File,
-    length: u64,
-}
-
 impl RunLog {
     /// No file is made before there is something to write.
     pub fn new(owner: u32, name: FileName, policy: Network) -> Self {
@@ -90,13 +82,8 @@ impl RunLog {
         );
         if let (Some(earlier), Some(part)) = (self.repeats.get_mut(&repeat), &self.part)
             && denial.time.duration_since(earlier.first) <= FOLD_WINDOW
-            && part
-                .file
-                .write_all_at(
-                    &tail(denial.time.max(earlier.first), earlier.count + 1),
-                    earlier.tail_offset,
-                )
-                .is_ok()
+            && let last = denial.time.max(earlier.first)
+            && part.repeat(earlier.tail_offset, last, earlier.count + 1).is_ok()
         {
             earlier.count += 1;
             return None;
@@ -255,26 +242,7 @@ impl RunLog {
     }
 
     fn open(&self, part: u32) -> io::Result<Part> {
-        // The folder's ACL decides who may read the file.
-        let file = OpenOptions::new()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o644)
-            .open(self.path(part))?;
-        let mut part = Part { length: file.metadata()?.len(), file };
-        let mut last_byte = [0];
-        if part.length == 0 {
-            let header =
-                serde_json::to_string(&Header { version: VERSION, policy: self.policy.clone() })?;
-            part.write(format!("{header}\n").as_bytes())?;
-        } else if part.file.read_exact_at(&mut last_byte, part.length - 1).is_ok()
-            && last_byte != *b"\n"
-        {
-            part.write(b"\n")?;
-        }
-        Ok(part)
+        Part::open(&self.path(part), &self.policy)
     }
 
     /// Removes the third latest part. Its changes of policy, and a count of the rest, go to the end
@@ -302,49 +270,10 @@ impl RunLog {
     }
 }
 
-impl Part {
-    fn append(&mut self, entry: &Entry) -> io::Result<u64> {
-        let json = serde_json::to_string(entry)?;
-        let (head, _) = json.rsplit_once("\"last\":").ok_or(io::ErrorKind::InvalidData)?;
-        let tail_offset = self.length + head.len() as u64;
-        self.write(&[head.as_bytes(), &tail(entry.last, entry.count), b"\n"].concat())?;
-        Ok(tail_offset)
-    }
-
-    /// All or nothing, so that a full disk tears no line.
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file
-            .write_all_at(bytes, self.length)
-            .inspect_err(|_| drop(self.file.set_len(self.length)))?;
-        self.length += bytes.len() as u64;
-        Ok(())
-    }
-}
-
-/// Where the logs of a user's sandboxes are.
-pub(super) fn directory(owner: u32) -> PathBuf {
-    Path::new(LOG_DIR).join(owner.to_string())
-}
-
-pub(super) fn make_directory(directory: &Path, owner: u32) -> io::Result<()> {
-    if !directory.exists() {
-        // It gets its name last, or `deny-log --follow` could find it before its owner may read it.
-        let draft = directory.with_extension("new");
-        files::make_dir(&draft, 0o700).map_err(io::Error::other)?;
-        if let Err(error) = files::share_dir(&draft, owner) {
-            log::warn!("{error:#}; only root can read that log");
-        }
-        fs::rename(draft, directory)?;
-    }
-    Ok(())
-}
-
-fn tail(last: Timestamp, count: u64) -> Vec<u8> {
-    format!("{:TAIL_BYTES$}", format!("\"last\":\"{last}\",\"count\":{count}}}")).into_bytes()
-}
-
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
 
     fn log_in(directory: &Path) -> RunLog {

@@ -8,6 +8,7 @@ mod companions;
 mod event;
 mod line;
 mod log;
+mod log_file;
 mod notices;
 mod pod_events;
 mod recorder;
