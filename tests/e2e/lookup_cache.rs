@@ -24,6 +24,22 @@ fn a_sandbox_asks_upstream_once_and_a_revocation_holds_at_once(lab: &Lab) {
     assert_eq!(lab.dns.count("allowed.test"), 2, "a neighbour was given the first one's answer");
 }
 
+#[apply(on_both_backends)]
+fn quick_repeats_are_each_counted_and_end_with_their_rule(lab: &Lab) {
+    lab.dns.set_ttl("allowed.test", 600);
+    let mut sandbox = lab.sandbox("--allow allowed.test");
+    let ask = |times| format!("+short +nocookie {}", "allowed.test ".repeat(times));
+    for _ in 0..5 {
+        sandbox.dig(ask(10)).prints(vec![A.to_string(); 10].join("\n"));
+        ALICE.sh("agentboxctl revoke box-1 allowed.test").ok();
+        sandbox.dig(ask(1)).prints("");
+        ALICE.sh("agentboxctl allow box-1 allowed.test").ok();
+    }
+    sandbox.finish();
+    let allowed = ALICE.sh("agentboxctl deny-log --allowed --json").ok();
+    assert!(allowed.contains(r#""count":50"#), "{allowed}");
+}
+
 #[apply(on_native)]
 fn a_remembered_answer_opens_its_address_again(lab: &Lab) {
     lab.daemon.restart_with("--max-addresses 2");

@@ -66,14 +66,15 @@ pub struct Source<'a> {
 }
 
 impl Cache {
-    /// The response to a query: a kept one, that of the same query under way, or that of `ask`.
+    /// The response to a query: a kept one, that of the same query under way, or that of `ask`. A
+    /// kept one comes with the time until which it stays the same.
     pub async fn get<F: Future<Output = Result<Response, String>>>(
         &self,
         key: Key,
         source: Source<'_>,
         now: Instant,
         ask: impl FnOnce() -> F,
-    ) -> Result<Message, String> {
+    ) -> Result<(Message, Option<Instant>), String> {
         let entry = self.0.lock().find_or_add(&key, source.servers, now);
         let mut own = None;
         let fetch = || async {
@@ -89,14 +90,15 @@ impl Cache {
         };
         let kept = entry.outcome.get_or_init(fetch).await.as_ref()?;
         if let Some(message) = own {
-            return Ok(message);
+            return Ok((message, None));
         }
         let mut message = Message::from_vec(&kept.bytes).map_err(|error| error.to_string())?;
         let age = (now - entry.asked).as_secs() as u32;
         for record in message.answers.iter_mut().chain(&mut message.authorities) {
             record.ttl = record.ttl.saturating_sub(age);
         }
-        Ok(message)
+        let next_second = Duration::from_secs(u64::from(age) + 1);
+        Ok((message, Some(entry.asked + next_second.min(kept.life))))
     }
 }
 
@@ -203,6 +205,7 @@ mod tests {
                 .get((name.parse().unwrap(), RecordType::A), source, self.now, ask)
                 .await
                 .unwrap()
+                .0
         }
 
         /// How many seconds pass before a response is asked for again.

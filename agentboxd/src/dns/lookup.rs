@@ -13,6 +13,7 @@ use super::{
     local_names,
     message::{ExtendedError, Question, Reply},
     pod_search,
+    repeats::Repeat,
     resolver::Resolver,
     upstream::{self, Upstream},
 };
@@ -44,7 +45,7 @@ pub async fn resolve(
         }
     };
     resolver.count_lookup();
-    let upstream = resolver.upstream();
+    let (conditions, upstream) = (resolver.conditions(), resolver.upstream());
     let stems =
         upstream.conf.search.iter().filter_map(|it| question.name.strip_suffix(it)).collect();
     let mut lookup = Lookup {
@@ -56,13 +57,20 @@ pub async fn resolve(
         process,
         source_port,
         denied: false,
+        from_cache: None,
     };
     let reply = lookup.reply().await.unwrap_or_else(|refusal| refusal);
     if lookup.denied {
         // The caller waits for the answer anyway, so it cannot exit before it has its line.
         sandbox.notices.written().await;
     }
-    question.answer(reply, transport)
+    let reply = question.answer(reply, transport)?;
+    let is_plain = transport == Protocol::Udp && !lookup.denied;
+    if let Some((until, chains)) = lookup.from_cache.filter(|_| is_plain) {
+        let (query, reply) = (query.into(), reply.as_slice().into());
+        resolver.repeats.lock().add(Repeat { query, reply, conditions, until, chains });
+    }
+    Some(reply)
 }
 
 struct Lookup<'a> {
@@ -75,6 +83,8 @@ struct Lookup<'a> {
     process: Process,
     source_port: u16,
     denied: bool,
+    /// If the cache had the response: until when it stays the same, and what allowed the name.
+    from_cache: Option<(Instant, Vec<CnameChain>)>,
 }
 
 impl Lookup<'_> {
@@ -102,9 +112,7 @@ impl Lookup<'_> {
             _ => {}
         }
 
-        for chain in &chains {
-            self.sandbox.allowed.lock().count_lookup(chain.origin().clone(), &self.process);
-        }
+        self.resolver.count_allowed(&chains, &self.process);
         let (resolver, upstream) = (self.resolver, &self.upstream);
         let under_way = resolver.under_way.clone();
         let source = Source { servers: &upstream.conf.servers, is_engine: upstream.is_engine };
@@ -112,10 +120,10 @@ impl Lookup<'_> {
         let ask = || Box::pin(upstream::ask(upstream, query));
         let response =
             resolver.cache.get((name.clone(), query.query_type), source, Instant::now(), ask).await;
-        let mut answer = Answer::new(
-            query,
-            response.map_err(|cause| self.outage(ExtendedError::NetworkError, cause))?,
-        );
+        let (response, same_until) =
+            response.map_err(|cause| self.outage(ExtendedError::NetworkError, cause))?;
+        self.from_cache = same_until.map(|until| (until, chains.clone()));
+        let mut answer = Answer::new(query, response);
         let chains = self.follow(chains, &mut answer)?;
         let addresses = Addresses { chains, addresses: answer.addresses() };
         // The resolver's and this lookup's are two.

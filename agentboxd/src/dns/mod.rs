@@ -10,6 +10,7 @@ mod lookup;
 mod message;
 mod pod_search;
 pub mod properties;
+mod repeats;
 mod resolver;
 mod server;
 mod sockets;

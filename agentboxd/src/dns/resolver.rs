@@ -7,11 +7,19 @@ use agentbox_policies::{DomainName, Protocol};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{admissions::Admissions, cache::Cache, throttle::Activity, upstream::Upstream};
+use super::{
+    admissions::Admissions,
+    cache::Cache,
+    repeats::{Conditions, Repeats},
+    throttle::Activity,
+    upstream::Upstream,
+};
 use crate::{
+    clock,
     health::Health,
     host::{name_service::ResolvConf, network::HostNetwork},
     kernel::Kernel,
+    policy::CnameChain,
     sandbox::Sandbox,
 };
 
@@ -49,6 +57,7 @@ pub struct Resolver {
     pub context: Arc<DnsContext>,
     pub sandbox: Arc<Sandbox>,
     pub(super) cache: Cache,
+    pub(super) repeats: Mutex<Repeats>,
     pub(super) admissions: Admissions,
     /// Each lookup that goes upstream holds a clone.
     pub(super) under_way: Arc<()>,
@@ -62,6 +71,7 @@ impl Resolver {
             context,
             sandbox,
             cache: Cache::default(),
+            repeats: Mutex::default(),
             admissions: Admissions::default(),
             under_way: Arc::default(),
             recent_denials: Mutex::default(),
@@ -82,6 +92,28 @@ impl Resolver {
     pub fn count_lookup(&self) {
         self.sandbox.lookups.add(1);
         self.context.health.counters.lookups.add(1);
+    }
+
+    /// Counts a lookup that these chains allow, for the log.
+    pub fn count_allowed(&self, chains: &[CnameChain], process: &Process) {
+        let allowed = &mut self.sandbox.allowed.lock();
+        chains.iter().for_each(|chain| allowed.count_lookup(chain.origin().clone(), process));
+    }
+
+    pub(super) fn conditions(&self) -> Conditions {
+        let revision = self.sandbox.firewall.lock().revision();
+        let resolv_conf = self.context.host_network.resolv_conf();
+        Conditions { second: clock::now(), revision, resolv_conf }
+    }
+
+    /// Passes `send` the reply to a query over UDP, if it is one of the [`Repeats`]. False if not.
+    pub fn repeat(&self, query: &[u8], process: &Process, send: impl FnOnce(&[u8])) -> bool {
+        let repeats = self.repeats.lock();
+        let Some(repeat) = repeats.find(query, || self.conditions()) else { return false };
+        send(&repeat.reply_to(query));
+        self.count_lookup();
+        self.count_allowed(&repeat.chains, process);
+        true
     }
 
     pub fn note_denied(&self, name: &DomainName) {

@@ -1,10 +1,11 @@
 //! Taking one sandbox's queries over UDP and TCP.
 
-use std::{io, mem, net::SocketAddr, sync::Arc, time::Duration};
+use std::{future::poll_fn, io, mem, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use agentbox_ebpf::Process;
 use agentbox_policies::Protocol;
 use futures_util::{StreamExt, stream};
+use rustix::net::{SendFlags, sendto};
 use tokio::{
     io::AsyncWriteExt,
     net::{TcpListener, TcpStream, UdpSocket},
@@ -54,21 +55,23 @@ async fn make_room(tasks: &mut JoinSet<()>, most: usize) {
 }
 
 /// `None` once the daemon is stopping. What has not been taken from a socket waits there.
-async fn unless_stopping<T>(
-    stopping: &mut watch::Receiver<bool>,
-    next: impl Future<Output = T>,
-) -> Option<T> {
+async fn unless_stopping<T>(stop: impl Future, next: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
         biased;
-        _ = stopping.wait_for(|&stopping| stopping) => None,
+        _ = stop => None,
         next = next => Some(next),
     }
+}
+
+async fn stop(stopping: &mut watch::Receiver<bool>) {
+    let _ = stopping.wait_for(|&stopping| stopping).await;
 }
 
 async fn serve_udp(resolver: Arc<Resolver>, socket: Arc<UdpSocket>) {
     let (mut lookups, mut stopping) = (JoinSet::new(), resolver.context.stopping());
     let (mut throttle, mut was_drained) = (Throttle::default(), true);
-    while unless_stopping(&mut stopping, socket.readable()).await.is_some() {
+    let mut stop = pin!(stop(&mut stopping));
+    while unless_stopping(&mut stop, poll_fn(|it| socket.poll_recv_ready(it))).await.is_some() {
         make_room(&mut lookups, MAX_UDP_LOOKUPS).await;
         tokio::task::consume_budget().await;
         let Some((query, client)) = receive(&socket) else {
@@ -80,6 +83,11 @@ async fn serve_udp(resolver: Arc<Resolver>, socket: Arc<UdpSocket>) {
         }
         throttle.count(resolver.has_neighbours()).await;
         let Some(process) = resolver.identify_client(client, Protocol::Udp) else { continue };
+        // A socket that sends on loopback has room, though tokio may not have noticed yet.
+        let send = |reply: &[u8]| _ = sendto(&socket, reply, SendFlags::empty(), &client);
+        if resolver.repeat(&query, &process, send) {
+            continue;
+        }
         let (resolver, socket) = (resolver.clone(), socket.clone());
         lookups.spawn(async move {
             if let Some(reply) =
@@ -102,7 +110,7 @@ fn receive(socket: &UdpSocket) -> Option<(Vec<u8>, SocketAddr)> {
 async fn serve_tcp(resolver: Arc<Resolver>, listener: TcpListener) {
     let (mut clients, mut stopping) = (JoinSet::new(), resolver.context.stopping());
     let mut throttle = Throttle::default();
-    while let Some(accepted) = unless_stopping(&mut stopping, listener.accept()).await {
+    while let Some(accepted) = unless_stopping(stop(&mut stopping), listener.accept()).await {
         throttle.count(resolver.has_neighbours()).await;
         make_room(&mut clients, MAX_TCP_CLIENTS).await;
         match accepted {
@@ -128,7 +136,7 @@ async fn serve_client(resolver: Arc<Resolver>, stream: TcpStream, client: (Proce
     let resolver = &resolver;
     let lookup =
         |query: Vec<u8>| async move { resolve(resolver, &query, client, Protocol::Tcp).await };
-    let mut replies = std::pin::pin!(queries.map(lookup).buffer_unordered(MAX_LOOKUPS_A_CLIENT));
+    let mut replies = pin!(queries.map(lookup).buffer_unordered(MAX_LOOKUPS_A_CLIENT));
     while let Some(Some(reply)) = replies.next().await {
         if !matches!(
             timeout(TCP_TIMEOUT, writer.write_all(&message::frame(&reply))).await,

@@ -68,6 +68,7 @@ pub struct BindingTable {
     draining: HashMap<IpAddr, DnsBinding>,
     /// The addresses that have lost a binding since [`Self::take_evicted`].
     evicted: Vec<IpAddr>,
+    dropped: u64,
 }
 
 impl BindingTable {
@@ -80,6 +81,7 @@ impl BindingTable {
             aliases: VecDeque::new(),
             draining: HashMap::new(),
             evicted: Vec::new(),
+            dropped: 0,
         }
     }
 
@@ -144,6 +146,12 @@ impl BindingTable {
         }
         self.draining.insert(address, DnsBinding { expires: Moment(0), ..binding });
         self.evicted.push(address);
+        self.dropped += 1;
+    }
+
+    /// How many bindings and aliases have had to make room so far.
+    pub fn dropped(&self) -> u64 {
+        self.dropped
     }
 
     /// How many evictions the walls have not been told of.
@@ -172,6 +180,7 @@ impl BindingTable {
             let before = known.and_then(|index| self.aliases.remove(index));
             if self.aliases.len() == MAX_ALIASES {
                 self.aliases.pop_front();
+                self.dropped += 1;
             }
             self.aliases.push_back((alias, before.map_or(expires, |(_, old)| old.max(expires))));
         }

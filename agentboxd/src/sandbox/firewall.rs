@@ -41,6 +41,8 @@ pub struct Firewall {
     name: SandboxName,
     cgroup: Cgroup,
     policy: CompiledPolicy,
+    /// How often the policy was replaced or the grants were computed again.
+    changes: u64,
     bindings: BindingTable,
     journal: BindingJournal,
     /// The sandbox's `/etc/hosts`.
@@ -87,6 +89,7 @@ impl Firewall {
             name: record.name.clone(),
             cgroup,
             policy,
+            changes: 0,
             journal: BindingJournal::replay(&record.id, &mut bindings),
             bindings,
             hosts,
@@ -97,6 +100,11 @@ impl Firewall {
 
     pub fn policy(&self) -> &CompiledPolicy {
         &self.policy
+    }
+
+    /// Changes whenever something may have been closed, other than by the passing of time.
+    pub fn revision(&self) -> u64 {
+        self.changes + self.bindings.dropped()
     }
 
     /// What the grants depend on, as of now.
@@ -114,6 +122,7 @@ impl Firewall {
 
     /// Returns the old policy. The new one is in force after [`Self::apply`].
     pub fn replace_policy(&mut self, policy: CompiledPolicy) -> CompiledPolicy {
+        self.changes += 1;
         mem::replace(&mut self.policy, policy)
     }
 
@@ -138,6 +147,7 @@ impl Firewall {
 
     /// Computes all grants again, and makes both walls hold exactly those.
     pub fn apply(&mut self) -> Result<()> {
+        self.changes += 1;
         let inputs = self.inputs();
         let (Grants { addresses, server_names }, now) = (grants::all(&inputs), inputs.now);
         self.walls.set_inspected_ports(&Ports::of_rules(&self.policy.inspected_hosts))?;
@@ -212,6 +222,7 @@ impl Firewall {
 
     /// Like [`Self::apply`], for these addresses only.
     fn reapply(&mut self, changed: HashSet<IpAddr>) {
+        self.changes += 1;
         let Grants { addresses, server_names } = grants::of_addresses(&self.inputs(), &changed);
         let written = self.walls.set_learned(addresses.into_iter().collect());
         let named = self.walls.set_names(server_names, |address| changed.contains(&address));
