@@ -7,6 +7,7 @@ use rustix::process::{self, Resource, Rlimit};
 use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{SignalKind, signal},
+    task::spawn_blocking,
     time::timeout,
 };
 
@@ -20,7 +21,7 @@ use crate::{
         allowed::{self, Occasion},
         engines, housekeeping,
         reload::reload,
-        restore::restore_all,
+        restore::{Stored, restore_all},
     },
 };
 
@@ -41,9 +42,10 @@ pub async fn run(options: Options) -> Result<()> {
     install::make_directories()?;
     install::install()?;
 
+    let stored = spawn_blocking(Stored::read);
     let supervisor = Arc::new(Supervisor::new(options, fd_store).await?);
     // In this order, the table goes from its old elements to the same ones in a single step.
-    restore_all(&supervisor);
+    restore_all(&supervisor, stored.await?);
     supervisor.kernel.update_tunnels().await;
     supervisor.kernel.protect_slice().await?;
     // Loading the hooks parsed all of the kernel's types.

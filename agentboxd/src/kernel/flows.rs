@@ -7,7 +7,7 @@ use agentbox_ebpf::{Flow, FlowKey, FlowTotals};
 use anyhow::Result;
 use aya::maps::{HashMap, LpmTrie, MapData, lpm_trie::Key};
 
-use super::hooks::Hooks;
+use super::hooks::Object;
 use crate::host::{cgroup::CgroupId, sys};
 
 pub struct FlowCounts {
@@ -16,10 +16,10 @@ pub struct FlowCounts {
 }
 
 impl FlowCounts {
-    pub(super) fn take(hooks: &mut Hooks) -> Result<Self> {
+    pub(super) fn take(object: &mut Object) -> Result<Self> {
         Ok(Self {
-            flows: hooks.take_map("flows")?.try_into()?,
-            totals: hooks.take_map("flow_totals")?.try_into()?,
+            flows: object.take_map("flows")?.try_into()?,
+            totals: object.take_map("flow_totals")?.try_into()?,
         })
     }
 

@@ -1,15 +1,19 @@
 //! The parts of the walls that belong to no single sandbox.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
+use std::{
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+    thread,
+};
 
 use agentbox_api::SandboxId;
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use aya::maps::{MapData, RingBuf};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::task::spawn_blocking;
 
 use super::{
-    hooks::Hooks,
+    hooks::{Hooks, Object},
     maps::Maps,
     namespaces::Namespaces,
     nft::{self, Scope, Support},
@@ -27,7 +31,8 @@ pub struct Kernel {
     pub cgroups: Cgroups,
     pub maps: Arc<Mutex<Maps>>,
     pub namespaces: Namespaces,
-    hooks: Mutex<Hooks>,
+    /// Set once the verifier has passed them. The daemon restores its sandboxes meanwhile.
+    hooks: Arc<OnceLock<Result<Mutex<Hooks>>>>,
     tunnels: Mutex<Tunnels>,
 }
 
@@ -35,9 +40,15 @@ impl Kernel {
     /// Loads the hooks, and finds out what the host supports. What an earlier daemon put in force
     /// stays as it is until [`Self::protect_slice`].
     pub async fn load() -> Result<(Self, EventRing)> {
-        let mut hooks = Hooks::load()?;
-        let events = hooks.take_map("events")?.try_into()?;
-        let nftables = nft::probe()?;
+        let probe = spawn_blocking(nft::probe);
+        let mut object = Object::open()?;
+        let events = object.take_map("events")?.try_into()?;
+        let maps = Arc::new(Mutex::new(Maps::take(&mut object)?));
+        let hooks = Arc::new(OnceLock::new());
+        let loaded = hooks.clone();
+        thread::Builder::new()
+            .spawn(move || drop(loaded.set(Hooks::load(object).map(Mutex::new))))?;
+        let nftables = probe.await??;
         if nftables != Support::Full {
             log::warn!("{HOOKS_ALONE}");
             // A table that nobody keeps up to date would refuse what is allowed.
@@ -45,9 +56,9 @@ impl Kernel {
         }
         let kernel = Self {
             cgroups: Cgroups::find().await?,
-            maps: Arc::new(Mutex::new(Maps::take(&mut hooks)?)),
+            maps,
             namespaces: Namespaces::open(nftables)?,
-            hooks: Mutex::new(hooks),
+            hooks,
             tunnels: Mutex::default(),
         };
         Ok((kernel, events))
@@ -57,7 +68,7 @@ impl Kernel {
     /// applies to it. Returns the scope for the table of a container in the slice.
     pub async fn protect_slice(&self) -> Result<Scope> {
         let slice = self.cgroups.slice().await?;
-        self.hooks.lock().attach_to_slice(&slice)?;
+        self.hooks()?.attach_to_slice(&slice)?;
         let (host, scope) = (&self.namespaces.host, Scope::of_slice(&slice));
         if host.table.lock().scope() != Some(scope) {
             host.install(scope)?;
@@ -67,14 +78,14 @@ impl Kernel {
 
     /// Puts the hooks on the cgroup of an adopted container, which is outside the slice.
     pub fn protect_container(&self, id: &SandboxId, cgroup: &Cgroup) -> Result<()> {
-        self.hooks.lock().attach_to_container(id, cgroup)
+        self.hooks()?.attach_to_container(id, cgroup)
     }
 
     /// The user who has a connection on the host's loopback, unless it is a sandbox's.
     pub async fn unconfined_owner(&self, from: SocketAddr, to: SocketAddr) -> Result<Option<u32>> {
         // First, so that a socket that is still open afterwards has had its cgroup listed.
         let slice = self.cgroups.slice().await?;
-        let sandboxed = tokio::task::spawn_blocking(move || slice.subtree()).await?;
+        let sandboxed = spawn_blocking(move || slice.subtree()).await?;
         let owner = self.namespaces.host.connections.owner(from, to)?;
         Ok(owner.filter(|(_, cgroup)| !sandboxed.contains(cgroup)).map(|(uid, _)| uid))
     }
@@ -88,7 +99,11 @@ impl Kernel {
     }
 
     pub fn closes_abstract_sockets(&self) -> bool {
-        self.hooks.lock().closes_abstract_sockets()
+        self.hooks().is_ok_and(|hooks| hooks.closes_abstract_sockets())
+    }
+
+    fn hooks(&self) -> Result<MutexGuard<'_, Hooks>> {
+        self.hooks.wait().as_ref().map(Mutex::lock).map_err(|error| anyhow!("{error:#}"))
     }
 
     /// What this kernel lacks. Unlike a problem, a limitation leaves the daemon healthy.

@@ -35,9 +35,12 @@ pub struct Hooks {
     attached_to: Option<CgroupId>,
 }
 
-impl Hooks {
-    /// Loads the programs, on the pinned maps of an earlier daemon if there are any.
-    pub fn load() -> Result<Self> {
+/// The firewall's maps, and its programs before the kernel has checked them.
+pub struct Object(Ebpf);
+
+impl Object {
+    /// Uses the pinned maps of an earlier daemon, if there are any.
+    pub fn open() -> Result<Self> {
         bpffs::mount()?;
         check_layout()?;
         let maps = Path::new(PINS).join("maps");
@@ -46,12 +49,23 @@ impl Hooks {
         let pid_namespace = fs::metadata("/proc/self/ns/pid")?.ino() as u32;
         let jiffy = Duration::try_from(clock_getres(ClockId::MonotonicCoarse))?;
         let hold_jiffies = MAX_HOLD.div_duration_f64(jiffy).round() as u32;
-        let mut firewall = EbpfLoader::new()
+        EbpfLoader::new()
             .default_map_pin_directory(maps)
             .override_global("daemon_pid_namespace", &pid_namespace, true)
             .override_global("hold_jiffies", &hold_jiffies, true)
             .load(agentbox_ebpf::FIREWALL)
-            .context("cannot load the hooks, which need Linux 6.1 or later with BTF")?;
+            .map(Self)
+            .context("cannot load the hooks, which need Linux 6.1 or later with BTF")
+    }
+
+    pub fn take_map(&mut self, name: &str) -> Result<aya::maps::Map> {
+        self.0.take_map(name).with_context(|| format!("there is no map {name}"))
+    }
+}
+
+impl Hooks {
+    /// The maps that were taken from the object must still be open.
+    pub fn load(Object(mut firewall): Object) -> Result<Self> {
         load_programs(&mut firewall, None)?;
 
         let lsm = load_lsm().inspect_err(|error| log::debug!("no LSM hooks: {error:#}")).ok();
@@ -62,10 +76,6 @@ impl Hooks {
             None
         });
         Ok(Self { firewall, lsm, tracing, attached_to: None })
-    }
-
-    pub fn take_map(&mut self, name: &str) -> Result<aya::maps::Map> {
-        self.firewall.take_map(name).with_context(|| format!("there is no map {name}"))
     }
 
     pub fn closes_abstract_sockets(&self) -> bool {

@@ -7,7 +7,7 @@ use agentbox_policies::Protocol;
 use anyhow::{Context, Result};
 use aya::maps::{HashMap, MapData};
 
-use super::{hooks::Hooks, protocol::protocol_number};
+use super::{hooks::Object, protocol::protocol_number};
 use crate::{clock, host::cgroup::CgroupId};
 
 /// How long a connection may wait for the broker. After that its port may be someone else's.
@@ -19,10 +19,10 @@ pub struct Inspectors {
 }
 
 impl Inspectors {
-    pub(super) fn take(hooks: &mut Hooks) -> Result<Self> {
+    pub(super) fn take(object: &mut Object) -> Result<Self> {
         Ok(Self {
-            inspectors: hooks.take_map("inspectors")?.try_into()?,
-            diversions: hooks.take_map("diversions")?.try_into()?,
+            inspectors: object.take_map("inspectors")?.try_into()?,
+            diversions: object.take_map("diversions")?.try_into()?,
         })
     }
 

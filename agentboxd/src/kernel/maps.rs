@@ -18,7 +18,7 @@ use ipnet::IpNet;
 
 use super::{
     flows::FlowCounts,
-    hooks::Hooks,
+    hooks::Object,
     inspectors::Inspectors,
     protocol::{PROTOCOLS, protocol_number},
 };
@@ -48,18 +48,18 @@ pub struct Maps {
 }
 
 impl Maps {
-    pub fn take(hooks: &mut Hooks) -> Result<Self> {
+    pub fn take(object: &mut Object) -> Result<Self> {
         Ok(Self {
-            flows: FlowCounts::take(hooks)?,
-            inspectors: Inspectors::take(hooks)?,
-            sandboxes: hooks.take_map("sandboxes")?.try_into()?,
-            grants: hooks.take_map("grants")?.try_into()?,
-            names: hooks.take_map("names")?.try_into()?,
-            stamps: hooks.take_map("stamps")?.try_into()?,
-            dns_clients: hooks.take_map("askers")?.try_into()?,
-            udp_senders: hooks.take_map("diallers")?.try_into()?,
-            budgets: hooks.take_map("budgets")?.try_into()?,
-            host_addresses: hooks.take_map("host_addresses")?.try_into()?,
+            flows: FlowCounts::take(object)?,
+            inspectors: Inspectors::take(object)?,
+            sandboxes: object.take_map("sandboxes")?.try_into()?,
+            grants: object.take_map("grants")?.try_into()?,
+            names: object.take_map("names")?.try_into()?,
+            stamps: object.take_map("stamps")?.try_into()?,
+            dns_clients: object.take_map("askers")?.try_into()?,
+            udp_senders: object.take_map("diallers")?.try_into()?,
+            budgets: object.take_map("budgets")?.try_into()?,
+            host_addresses: object.take_map("host_addresses")?.try_into()?,
             opened_at: clock::since_boot(),
         })
     }

@@ -22,7 +22,6 @@ pub fn register(supervisor: &Arc<Supervisor>, sandbox: &Arc<Sandbox>) {
 /// Writes the sandbox into the walls and opens its sockets. If this fails, it can be called again.
 pub fn activate(supervisor: &Supervisor, sandbox: &Arc<Sandbox>) -> Result<()> {
     sandbox.firewall.lock().apply()?;
-    sandbox.write_view();
     let arming = supervisor.arming();
     if sandbox.backend == Backend::Native && !sandbox.tasks.has_network() {
         arming.arm_native(sandbox)?;

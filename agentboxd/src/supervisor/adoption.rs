@@ -249,6 +249,7 @@ async fn arm(
     stage: Stage,
 ) -> Result<()> {
     register(supervisor, sandbox);
+    sandbox.write_view();
     activate(supervisor, sandbox)?;
     supervisor.arming().arm_container(sandbox, sandbox.holder, files).await?;
     if stage != Stage::Created {

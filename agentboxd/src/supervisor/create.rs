@@ -97,6 +97,7 @@ fn start(
     fleet: &Arc<Fleet>,
 ) -> Result<Option<u16>> {
     register(supervisor, sandbox);
+    sandbox.write_view();
     activate(supervisor, sandbox)?;
     sandbox.init_socket.lock().bind()?;
     // A reload may have come while the sandbox waited for its cgroup.

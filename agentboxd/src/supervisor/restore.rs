@@ -31,7 +31,21 @@ const RETRY: Duration = Duration::from_secs(1);
 /// What the BPF maps hold for each sandbox that nobody has taken yet.
 type Unclaimed = HashMap<CgroupId, Vec<Target>>;
 
-pub fn restore_all(supervisor: &Arc<Supervisor>) {
+/// The sandboxes' records, each with its id.
+pub struct Stored(Vec<(Result<Record>, SandboxId)>);
+
+impl Stored {
+    pub fn read() -> Self {
+        let records = paths::ids_in(&paths::state_root())
+            .filter_map(|id| Some((Record::load(&id).transpose()?, id)));
+        let mut records = Vec::from_iter(records);
+        // Of containers that share a network namespace, the first has the table there.
+        records.sort_by_key(|(record, _)| record.as_ref().map(|record| record.started).ok());
+        Self(records)
+    }
+}
+
+pub fn restore_all(supervisor: &Arc<Supervisor>, Stored(records): Stored) {
     let kernel = &supervisor.kernel;
     let mut unclaimed: Unclaimed =
         kernel.maps.lock().sandboxes().into_iter().map(|id| (id, Vec::new())).collect();
@@ -43,11 +57,6 @@ pub fn restore_all(supervisor: &Arc<Supervisor>) {
         return;
     }
     let mut is_all_known = true;
-    let records = paths::ids_in(&paths::state_root())
-        .filter_map(|id| Some((Record::load(&id).transpose()?, id)));
-    let mut records = Vec::from_iter(records);
-    // Of containers that share a network namespace, the first has the table there.
-    records.sort_by_key(|(record, _)| record.as_ref().map(|record| record.started).ok());
     for (record, id) in records {
         let identity = match &record {
             Ok(record) => Some(record.identity()),
@@ -163,6 +172,9 @@ fn restore(
             let _ = editor.follow_fleet(None);
         }
         let _ = editor.follow_object();
+        // The earlier daemon's is nearly always right, and lookups would wait for a thousand of them.
+        tokio::time::sleep(RETRY).await;
+        sandbox.write_view();
     });
     Ok(())
 }
