@@ -92,7 +92,7 @@ fn a_hidden_file_of_the_system_is_hidden_again_when_the_host_replaces_it(lab: &L
     let mut sandbox = lab.sandbox("");
     for (file, replace) in [
         ("environment", "sed -i s/secret/newer/ environment"),
-        ("gitconfig", "mv gitconfig backup; echo newer > gitconfig; rm backup"),
+        ("gitconfig", "mv gitconfig backup; echo newer > gitconfig"),
         ("npmrc", "rm npmrc; echo newer > npmrc"),
         ("environment", "sed -i s/newer/newest/ environment"),
     ] {

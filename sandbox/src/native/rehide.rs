@@ -1,31 +1,36 @@
 //! Hides a path again after the host has replaced it, as an editor does with a file in `/etc`.
 //!
 //! The kernel then drops the mount over that path, and signals the change on the sandbox's mount
-//! table. Unlike [redaction](crate::redaction), this takes no thread and no inotify instance.
+//! table. If the old file is only renamed, the mount moves with it and there is no signal, so this
+//! also looks now and then. Unlike [redaction](crate::redaction), it takes no inotify instance, of
+//! which a user has too few for every sandbox.
 
 use std::{
     fs::File,
+    future::pending,
     os::{
         fd::OwnedFd,
         unix::{ffi::OsStrExt, fs::MetadataExt},
     },
     path::{Path, PathBuf},
+    slice,
     time::{Duration, SystemTime},
 };
 
-use agentbox_api::{Mask, MaskKind, SandboxId};
+use agentbox_api::{Error as ApiError, Mask, MaskKind, SandboxId};
 use rustix::process::Pid;
 use tokio::{
     io::{Interest, unix::AsyncFd},
     sync::watch,
     task::{JoinHandle, spawn_blocking},
-    time::sleep,
+    time::{sleep, timeout},
 };
 
-use crate::{daemon::Daemon, event::EventSender, lease::Lease, sys};
+use crate::{daemon::Daemon, error::Error, event::EventSender, lease::Lease, sys};
 
-/// How often to look while there is no signal to wait for.
-const INTERVAL: Duration = Duration::from_millis(100);
+/// The pause between two looks doubles from the first of these to the second, after each signal.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// A path of the host that has a mount over it inside.
 pub struct Covered {
@@ -86,45 +91,47 @@ async fn run(
     events: EventSender,
 ) {
     // A short run ends before this, and pays nothing.
-    sleep(INTERVAL).await;
+    let mut pause = SHORTEST_PAUSE;
+    sleep(pause).await;
     // With `hidepid` it cannot be opened.
     let table = File::open(format!("/proc/{init}/mountinfo"))
-        .and_then(|file| sys::register_for(file.into(), Interest::PRIORITY));
+        .and_then(|file| sys::register_for(file.into(), Interest::PRIORITY))
+        .ok();
     loop {
-        let paths = Vec::from_iter(covered.iter().map(|it| it.path.clone()));
-        let look = move || Vec::from_iter(paths.iter().map(|path| version(path)));
-        let Ok(versions) = spawn_blocking(look).await else { return };
-        let mut is_settled = true;
-        for (it, now) in covered.iter_mut().zip(versions).filter(|(it, now)| it.version != *now) {
-            let daemon = daemons.borrow().clone();
-            let masked = match now {
-                Some(_) => daemon.mask(sandbox.as_str(), std::slice::from_ref(&it.mask)).await.ok(),
-                None => None,
-            };
-            match masked {
-                Some(mounted) if mounted == [true] => events.warn(format!(
-                    "the hidden {:?} was replaced, and the sandbox could read it for a moment",
-                    it.path
+        let look = move || {
+            let versions = Vec::from_iter(covered.iter().map(|it| version(&it.path)));
+            (covered, versions)
+        };
+        let Ok((same, versions)) = spawn_blocking(look).await else { return };
+        covered = same;
+        let paths = covered.iter_mut().zip(versions);
+        for (it, now) in paths.filter(|(it, now)| now.is_some() && it.version != *now) {
+            let (daemon, path) = (daemons.borrow().clone(), &it.path);
+            match daemon.mask(sandbox.as_str(), slice::from_ref(&it.mask)).await {
+                Ok(mounted) if mounted == [true] => events.warn(format!(
+                    "the hidden {path:?} was replaced, and the sandbox could read it for a moment"
                 )),
-                Some(_) => {}
-                // The path has yet to come back, or the daemon has.
-                None => {
-                    is_settled = false;
-                    continue;
-                }
+                Ok(_) | Err(ApiError::NotFound(_)) => {}
+                // It is tried again with the next daemon.
+                Err(ApiError::ZBus(_)) => continue,
+                Err(error) => events.warn(format!(
+                    "the hidden {path:?} was replaced, and the sandbox can now read it: {}",
+                    Error::from(error)
+                )),
             }
             it.version = now;
         }
-        match table.as_ref().ok().filter(|_| is_settled) {
-            Some(table) => changed(table).await,
-            None => sleep(INTERVAL).await,
-        }
+        pause = match timeout(pause, changed(table.as_ref())).await {
+            Ok(()) => SHORTEST_PAUSE,
+            Err(_) => LONGEST_PAUSE.min(2 * pause),
+        };
     }
 }
 
-async fn changed(table: &AsyncFd<OwnedFd>) {
+async fn changed(table: Option<&AsyncFd<OwnedFd>>) {
+    let Some(table) = table else { return pending().await };
     match table.ready(Interest::PRIORITY).await {
         Ok(mut ready) => ready.clear_ready(),
-        Err(_) => sleep(INTERVAL).await,
+        Err(_) => pending().await,
     }
 }
