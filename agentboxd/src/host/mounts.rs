@@ -1,6 +1,6 @@
 //! Mount tables, and what of the host a container has mounted.
 
-use std::{collections::HashSet, fs, path::Path};
+use std::{fs, path::Path};
 
 use agentbox_api::host::Mount;
 
@@ -31,13 +31,14 @@ impl MountTable {
     }
 
     /// A container's mounts, but for the file systems that its engine makes anew at each start.
-    pub fn of_host(&self, host: &Self) -> impl Iterator<Item = &Mount> + use<'_> {
-        // Podman mounts a container's `/dev/shm` on the host first.
-        let is_engines = |it: &Mount| it.point.ends_with("shm") && !it.point.starts_with("/dev");
-        let devices: HashSet<_> =
-            host.0.iter().filter(|it| !is_engines(it)).map(|it| it.device.clone()).collect();
+    pub fn of_host<'a>(&'a self, host: &'a Self) -> impl Iterator<Item = &'a Mount> {
         self.0.iter().filter(move |mount| {
-            let is_new = VIRTUAL.contains(&&*mount.fs_type) && !devices.contains(&mount.device);
+            let mut on_host =
+                host.0.iter().filter(|it| it.device == mount.device).map(|it| &it.point);
+            // Podman mounts a container's `/dev/shm` on the host first.
+            let is_shm = mount.point == Path::new("/dev/shm");
+            let is_new = VIRTUAL.contains(&&*mount.fs_type)
+                && on_host.all(|at| is_shm && at.ends_with("shm") && !at.starts_with("/dev"));
             !is_new && mount.point != Path::new("/")
         })
     }
@@ -80,6 +81,20 @@ mod tests {
         ] {
             let found = table(&[mount]).exposing(root, &host, "/run/docker.sock").len();
             assert_eq!(found, usize::from(exposed), "{mount}");
+        }
+    }
+
+    #[test]
+    fn only_the_file_systems_that_are_made_for_a_container_are_not_the_hosts() {
+        let host = table(&["0:20 / /run rw", "0:21 / /dev/shm rw", "0:22 / /engine/abc/shm rw"]);
+        for (mount, is_hosts) in [
+            ("0:30 / /tmp rw", false),
+            ("0:22 / /dev/shm rw", false),
+            ("0:20 / /data rw", true),
+            ("0:21 / /dev/shm rw", true),
+            ("0:22 / /data rw", true),
+        ] {
+            assert_eq!(table(&[mount]).of_host(&host).count(), usize::from(is_hosts), "{mount}");
         }
     }
 
