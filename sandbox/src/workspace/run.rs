@@ -15,7 +15,7 @@ use super::{
     git::Git,
     manifest::{Manifest, RunFolder},
     parallel,
-    record::{draft, ignored::IgnoredFiles, snapshot::Subject},
+    record::{draft, ignored, snapshot::Subject},
     report,
     stamp::FileTime,
     stored,
@@ -160,6 +160,17 @@ impl Run {
         let _ = crate::removal::remove_tree(&draft_folder);
         let mut contents = draft::draft(git, manifest, &self.carriers, self.cut_off, &draft_folder);
         warnings.append(&mut contents.warnings);
+        // An unfinished run's checkout is kept whole.
+        let private = self.carriers.first().filter(|_| is_whole && manifest.branch.is_some());
+        if let Some(Carrier { repository, .. }) = private {
+            let checkout = Subject { git, repository, checkout: 0, hidden: &manifest.hidden };
+            let draft = self.folder.path.join("ignored");
+            let kept = ignored::keep(checkout, &draft, &self.state, &manifest.name);
+            is_whole = kept.is_ok();
+            warnings.extend(
+                kept.unwrap_or_else(|it| Some(format!("cannot keep its ignored files: {it:#}"))),
+            );
+        }
         let committed = contents
             .committed
             .iter()
@@ -173,19 +184,11 @@ impl Run {
             changes.files =
                 contents.files.len() + contents.unrecorded.len() + contents.committed.len();
             changes.is_recorded = !contents.is_empty();
-            // An unfinished run's checkout is kept whole.
-            let ignored = match is_whole && manifest.branch.is_some() {
-                true => keep_ignored(git, manifest, &self.carriers[0], &draft_folder, warnings),
-                false => IgnoredFiles::default(),
-            };
-            let more = report::autorun(&changes.autorun).into_iter().chain(ignored.describe(None));
-            contents.warnings = warnings.iter().cloned().chain(more).collect();
-            match contents.store(&draft_folder, &self.state) {
-                Ok(record) => warnings.extend(ignored.describe(Some(&record))),
-                Err(error) => {
-                    changes.is_recorded = false;
-                    warnings.push(format!("cannot record the run: {error:#}"));
-                }
+            contents.warnings =
+                warnings.iter().cloned().chain(report::autorun(&changes.autorun)).collect();
+            if let Err(error) = contents.store(&draft_folder, &self.state) {
+                changes.is_recorded = false;
+                warnings.push(format!("cannot record the run: {error:#}"));
             }
         }
         is_whole
@@ -224,19 +227,6 @@ pub fn carriers(git: Option<&Git>, manifest: &Manifest) -> Result<Vec<Carrier>> 
         Carrier::load(git.clone(), &manifest.name, manifest.hidden.clone(), it.clone())
     })
     .collect()
-}
-
-fn keep_ignored(
-    git: &Git,
-    manifest: &Manifest,
-    Carrier { repository, .. }: &Carrier,
-    draft: &Path,
-    warnings: &mut Vec<String>,
-) -> IgnoredFiles {
-    let checkout = Subject { git, repository, checkout: 0, hidden: &manifest.hidden };
-    IgnoredFiles::keep(checkout, draft)
-        .inspect_err(|error| warnings.push(format!("cannot keep its ignored files: {error:#}")))
-        .unwrap_or_default()
 }
 
 /// Puts all that is in a private checkout on its branch. The user's own uncommitted changes, with

@@ -66,11 +66,13 @@ fn a_branch_goes_on_from_its_tip_and_all_that_is_left_ends_up_on_it(lab: &Lab) {
 fn the_ignored_files_of_a_branch_run_are_kept_or_named(lab: &Lab) {
     repository();
     host("printf '%s\\n' out '*.log' modules > .gitignore; git add .; git commit -qm ignore");
-    let script = "mkdir out modules; echo report > out/report; echo log > a.log; truncate -s 65M modules/large";
+    let script = "mkdir out modules; echo report > out/report; echo log > a.log; truncate -s 65M modules/large; echo small > modules/small";
     let said = inside(lab, "--branch topic", script);
-    assert_says(&said, "a.log, out; too large to keep: modules");
+    assert_says(&said, "a.log, modules, out kept in");
+    assert_says(&said, "not all of modules could be kept");
     let folder = said.split('"').nth(1).expect("it names the folder");
-    assert_eq!(host(format!("cd {folder}; ls; cat a.log out/report")), "a.log\nout\nlog\nreport");
+    assert_eq!(host(format!("cd {folder}; cat a.log */*")), "log\nsmall\nreport");
+    assert_says(&host("agentboxctl diff topic 2>&1"), folder);
     assert_eq!(host("git diff --name-status main topic; ls"), "file");
 }
 

@@ -82,11 +82,12 @@ impl RepositoryChanges {
 }
 
 impl Contents {
+    pub fn has_changes(&self) -> bool {
+        !(self.files.is_empty() && self.unrecorded.is_empty() && self.repositories.is_empty())
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.files.is_empty()
-            && self.unrecorded.is_empty()
-            && self.repositories.is_empty()
-            && self.warnings.is_empty()
+        !self.has_changes() && self.warnings.is_empty()
     }
 
     pub fn load(folder: &Path) -> Result<Option<Self>> {
@@ -100,20 +101,26 @@ impl Contents {
 
     /// Makes `draft`, which has the files, a record, and prunes the others.
     pub fn store(&self, draft: &Path, state: &Path) -> Result<PathBuf> {
-        let records = state.join("records");
-        stored::make_folder(&records).and_then(|()| fs::create_dir_all(draft))?;
+        fs::create_dir_all(draft)?;
         stored::save(&draft.join(FILE), self)?;
-        // With the size in its name, pruning opens none.
-        let (now, size) =
-            (Timestamp::now(), if self.is_empty() { 0 } else { size_of(draft, u64::MAX) });
-        let folder = records.canonicalize()?.join(format!("{}-{size}", now.as_nanosecond()));
-        disk::move_tree(draft, &folder).with_context(|| format!("cannot write {folder:?}"))?;
-        for old in outdated(&list(state), now) {
-            // Another run may be pruning too.
-            let _ = crate::removal::remove_tree(&old.folder);
-        }
-        Ok(folder)
+        let size = if self.is_empty() { 0 } else { size_of(draft, MAX_BYTES) };
+        shelve(draft, &state.join("records"), size, "")
     }
+}
+
+/// Moves `draft` into `shelf`, and prunes what else is there. A `label` ends its new name.
+pub(super) fn shelve(draft: &Path, shelf: &Path, size: u64, label: &str) -> Result<PathBuf> {
+    stored::make_folder(shelf)?;
+    // With the size in its name, pruning opens none.
+    let now = Timestamp::now();
+    let name = format!("{}-{size}-{label}", now.as_nanosecond());
+    let folder = shelf.canonicalize()?.join(name.trim_end_matches('-'));
+    disk::move_tree(draft, &folder).with_context(|| format!("cannot write {folder:?}"))?;
+    for old in outdated(&on_shelf(shelf), now) {
+        // Another run may be pruning too.
+        let _ = crate::removal::remove_tree(&old.folder);
+    }
+    Ok(folder)
 }
 
 /// A record's two versions of a path that is relative to the workspace.
@@ -129,9 +136,14 @@ pub struct Stored {
 
 /// The newest first.
 pub fn list(state: &Path) -> Vec<Stored> {
-    let Ok(records) = state.join("records").canonicalize() else { return Vec::new() };
+    on_shelf(&state.join("records"))
+}
+
+fn on_shelf(shelf: &Path) -> Vec<Stored> {
+    let Ok(records) = shelf.canonicalize() else { return Vec::new() };
     let parse = |(name, _): (std::ffi::OsString, _)| {
-        let (time, size) = name.to_str()?.split_once('-')?;
+        let mut parts = name.to_str()?.split('-');
+        let (time, size) = parts.next().zip(parts.next())?;
         let time = Timestamp::from_nanosecond(time.parse().ok()?).ok()?;
         Some(Stored { folder: records.join(&name), time, size: size.parse().ok()? })
     };
@@ -150,14 +162,17 @@ fn outdated(records: &[Stored], now: Timestamp) -> Vec<&Stored> {
     records.iter().filter(is_outdated).collect()
 }
 
-/// It stops counting beyond `limit`.
+/// It stops counting beyond `limit`. A folder that cannot be read counts as that large.
 pub(super) fn size_of(top: &Path, limit: u64) -> u64 {
     let (mut size, mut paths) = (0, vec![top.to_owned()]);
     while let Some(path) = paths.pop().filter(|_| size <= limit) {
-        size = path.symlink_metadata().map_or(0, |it| it.len()).max(BLOCK).saturating_add(size);
-        paths.extend(
-            disk::list(&path).unwrap_or_default().into_iter().map(|(name, _)| path.join(name)),
-        );
+        let Ok(metadata) = path.symlink_metadata() else { continue };
+        size = metadata.len().max(BLOCK).saturating_add(size);
+        match metadata.is_dir().then(|| disk::list(&path)) {
+            Some(Ok(names)) => paths.extend(names.into_iter().map(|(name, _)| path.join(name))),
+            Some(Err(_)) => return limit.saturating_add(1),
+            None => {}
+        }
     }
     size
 }

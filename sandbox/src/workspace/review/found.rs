@@ -102,7 +102,7 @@ impl Record {
             }
             let is_wanted = |it: &Contents| {
                 search.matches([&it.id, &it.name], it.branch.as_deref(), &it.workspace)
-                    && !(needs_changes && it.is_empty())
+                    && (it.has_changes() || !needs_changes)
             };
             for folder in store::list(&state).into_iter().map(|it| it.folder) {
                 if let Some(contents) = Contents::load(&folder)?.filter(is_wanted) {
@@ -132,8 +132,7 @@ impl Record {
 
     /// Whether nothing changed.
     pub fn is_empty(&self) -> bool {
-        let Contents { files, unrecorded, repositories, .. } = &self.contents;
-        files.is_empty() && unrecorded.is_empty() && repositories.is_empty()
+        !self.contents.has_changes()
     }
 
     /// What the user was told when the run ended. For an undo, what it leaves as it is.
