@@ -50,6 +50,8 @@ pub struct Request {
     pub broker: Option<bool>,
     /// Plain rules for hosts whose requests are to be inspected, whatever allows them.
     pub inspect: Option<Vec<String>>,
+    /// Where a denial says to change the policy, for a sandbox that ends before `allow` could help.
+    pub policy_source: Option<String>,
     /// See [`Trust::replaced_files`](crate::trust::Trust::replaced_files).
     pub trusted_files: Option<Vec<String>>,
 }

@@ -71,5 +71,6 @@ pub fn plain_request(backend: agentbox_api::Backend) -> Request {
         broker: None,
         inspect: None,
         trusted_files: None,
+        policy_source: None,
     }
 }

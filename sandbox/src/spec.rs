@@ -27,6 +27,9 @@ pub struct Spec {
     pub network: Network,
     /// Those of its allow rules that open public addresses only.
     pub public_only: Vec<Rule>,
+    /// Where a denial says to allow the host, such as `the file hosts.txt`. Without it, a denial
+    /// gives the command `agentboxctl allow`. A pod's always names its SandboxPolicy.
+    pub policy_source: Option<String>,
     /// Keys that the sandbox may use and never sees.
     pub credentials: Option<Credentials>,
     /// How long it may run.
@@ -47,6 +50,7 @@ impl Spec {
             confinement: Confinement::Native(Native::default()),
             network: Network::default(),
             public_only: Vec::new(),
+            policy_source: None,
             credentials: None,
             time_limit: None,
             force: false,

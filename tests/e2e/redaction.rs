@@ -246,6 +246,7 @@ fn native_request() -> Request {
         broker: None,
         inspect: None,
         trusted_files: None,
+        policy_source: None,
     }
 }
 

@@ -231,6 +231,7 @@ impl Plan {
             confinement,
             network: self.network.clone(),
             public_only: self.missing.public_only.clone(),
+            policy_source: None,
             credentials,
             time_limit: self.time_limit,
             force: args.files.force,

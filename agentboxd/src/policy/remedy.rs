@@ -8,6 +8,8 @@ pub enum Remedy {
     Command { sandbox: SandboxName, sudo: bool },
     /// A change to a pod's SandboxPolicy, `NAMESPACE/NAME`, if it names one.
     Object(Option<String>),
+    /// A change to what its holder made the policy from.
+    Source(String),
 }
 
 impl Remedy {
@@ -19,6 +21,7 @@ impl Remedy {
             }
             Self::Object(Some(object)) => format!("allow {rule} in the SandboxPolicy {object}"),
             Self::Object(None) => format!("give this pod a SandboxPolicy that allows {rule}"),
+            Self::Source(source) => format!("allow {rule} in {source}"),
         }
     }
 
@@ -28,6 +31,7 @@ impl Remedy {
             Self::Command { sandbox, sudo } => run(*sudo, format!("edit {sandbox}")),
             Self::Object(Some(object)) => format!("edit the SandboxPolicy {object}"),
             Self::Object(None) => "give this pod a SandboxPolicy".into(),
+            Self::Source(source) => format!("change {source}"),
         }
     }
 }

@@ -67,6 +67,9 @@ pub struct Record {
     pub pod: Option<AdoptedPod>,
     #[serde(default)]
     pub mounts: Option<FirstMounts>,
+    /// See [`agentbox_api::Request::policy_source`].
+    #[serde(default)]
+    pub policy_source: Option<String>,
 }
 
 /// What of the host a container had mounted when it first started.
@@ -196,6 +199,7 @@ impl Record {
             gvisor: None,
             pod: None,
             mounts: None,
+            policy_source: None,
         }
     }
 
@@ -241,9 +245,12 @@ impl Record {
 
     /// Who can change its policy, and how.
     pub fn remedy(&self) -> Remedy {
-        match &self.pod {
-            Some(pod) => Remedy::Object(pod.object()),
-            None => Remedy::Command { sandbox: self.name.clone(), sudo: self.adopted.is_some() },
+        match (&self.pod, &self.policy_source) {
+            (Some(pod), _) => Remedy::Object(pod.object()),
+            (None, Some(source)) => Remedy::Source(source.clone()),
+            (None, None) => {
+                Remedy::Command { sandbox: self.name.clone(), sudo: self.adopted.is_some() }
+            }
         }
     }
 

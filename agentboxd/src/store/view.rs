@@ -33,9 +33,9 @@ pub struct PolicyView(PathBuf);
 
 impl PolicyView {
     pub fn write(&self, record: &Record) -> Result<()> {
-        let change = match record.pod {
-            Some(_) => format!("\n# {}", record.remedy().edit()),
-            None => format!(" run\n# agentboxctl allow {} HOST", record.name),
+        let change = match record.pod.is_some() || record.policy_source.is_some() {
+            true => format!("\n# {}", record.remedy().edit()),
+            false => format!(" run\n# agentboxctl allow {} HOST", record.name),
         };
         let text = format!(
             "# What this sandbox may reach. It cannot be changed from inside: ask the user to\

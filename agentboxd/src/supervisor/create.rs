@@ -23,6 +23,7 @@ use crate::{
 };
 
 const MAX_INSPECTED_HOSTS: usize = 256;
+const MAX_SOURCE_BYTES: usize = 200;
 
 /// `network` is the request's policy, parsed. If this fails, nothing of the sandbox is left.
 pub async fn create(
@@ -37,12 +38,14 @@ pub async fn create(
     let policy = CompiledPolicy::new(&rules, request.backend, &fleet, clock::now())
         .map_err(Error::Invalid)?;
     let limits = Limit::all_in(&request).map_err(Error::Invalid)?;
+    request.policy_source.as_deref().map_or(Ok(()), check_source)?;
     let quota = supervisor.options.max_sandboxes;
     let (id, name) = supervisor.registry.lock().reserve(owner, request.name, quota)?;
     let has_ca = !policy.inspected_hosts.is_empty();
     let record = Record {
         trusts_ca: has_ca,
         trusted_files: roots::bounded(request.trusted_files.filter(|_| has_ca)),
+        policy_source: request.policy_source,
         has_broker: request.broker.unwrap_or(false),
         fleet_revision: fleet.revision,
         engine_resolver: request.engine_resolver.unwrap_or(false),
@@ -75,6 +78,15 @@ pub async fn create(
         id,
         name,
     })
+}
+
+fn check_source(text: &str) -> Result<(), Error> {
+    if text.len() <= MAX_SOURCE_BYTES && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!(
+        "policy_source takes up to {MAX_SOURCE_BYTES} characters of printable ASCII"
+    )))
 }
 
 fn inspected_hosts(texts: &[String]) -> Result<Vec<Rule>, Error> {

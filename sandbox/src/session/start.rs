@@ -77,6 +77,7 @@ async fn start_on<F: Future<Output = Result<()>> + Send>(
     watch.iter().try_for_each(|_| check(&spec))?;
 
     let trust = Trust::new(|name| given_variable(&spec, name));
+    let policy_source = spec.policy_source.clone();
     let Spec { name, mut workload, network, public_only, credentials, time_limit, caller, .. } =
         spec;
     let broker = credentials.as_ref().map(|it| &it.broker);
@@ -86,6 +87,7 @@ async fn start_on<F: Future<Output = Result<()>> + Send>(
         broker: broker.map(|it| it.has_services()),
         inspect: broker.map(|it| it.inspected_hosts().iter().map(Rule::to_string).collect()),
         trusted_files: Some(trust.replaced_files),
+        policy_source,
         ..backend.request(&workload)
     };
     let public = Public { everything: false, only: &public_only };

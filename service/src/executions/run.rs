@@ -130,6 +130,12 @@ impl Runner {
         let mut spec = self.template.spec(&access, HOME, scratch, job.limits.disk_bytes());
         (spec.workload.resources, spec.time_limit, spec.credentials) =
             (job.limits.resources(), None, None);
+        let also = if job.has_network {
+            ""
+        } else {
+            ", and set permissions.network.enabled in the request"
+        };
+        spec.policy_source = Some(format!("the policy of `agentboxctl serve`{also}"));
         spec.workload.environment.insert("SANDBOX".into(), "true".into());
         spec.confinement = self.containers.get(&job.name).cloned().unwrap_or(spec.confinement);
         if let Confinement::Pod(pod) = &mut spec.confinement {

@@ -291,6 +291,7 @@ fn the_network_is_off_unless_asked_for_and_then_is_the_policy(lab: &Lab) {
     let curl = service.curl();
     let closed = curl.execute(bash(format!("probe tcp {A} 80 || probe tcp allowed.test 80")));
     assert_eq!((&closed["exit_code"], events(&closed)), (&json!(2), vec!["network_denied"; 2]));
+    assert!(closed["stderr"].to_string().contains("set permissions.network.enabled"), "{closed:#}");
     assert_eq!((lab.packets.to(A), lab.dns.names().contains(&"allowed.test".into())), (0, false));
 
     let script = format!(
@@ -299,6 +300,8 @@ fn the_network_is_off_unless_asked_for_and_then_is_the_policy(lab: &Lab) {
     );
     let open = curl.execute(online(bash(script)));
     assert_eq!((output(&open).trim(), events(&open)), (&*A.to_string(), vec!["network_denied"; 3]));
+    let advice = "allow denied.test in the policy of `agentboxctl serve`\n";
+    assert!(open["stderr"].as_str().unwrap().contains(advice), "{open:#}");
     assert!(open["security_events"].to_string().contains("denied.test"), "{open:#}");
     assert!(
         open["resource_usage"].as_object().unwrap().values().all(|it| it.as_u64() > Some(0)),

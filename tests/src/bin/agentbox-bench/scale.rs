@@ -72,6 +72,7 @@ async fn arm_empty_sandboxes() -> Result<(f64, f64)> {
     let request = Request {
         inspect: None,
         trusted_files: None,
+        policy_source: None,
         name: None,
         policy: "network: {allow: [allowed.test, 192.0.2.1]}".into(),
         backend: agentbox_api::Backend::Native,
