@@ -16,6 +16,7 @@
 
 mod agents;
 mod background;
+mod bounds;
 mod check;
 mod cli;
 mod config;

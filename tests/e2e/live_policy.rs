@@ -188,3 +188,15 @@ fn watch_allows_a_denial_with_a_key_and_nothing_waits_for_it(lab: &Lab) {
     watch.press("q");
     assert_eq!(watch.finish(), Some(0));
 }
+
+#[apply(on_native)]
+fn a_first_save_keeps_the_project_native_and_allow_names_what_the_ceiling_forbids(lab: &Lab) {
+    agentbox_lab::files::configure("ceiling.yaml", "allow: [allowed.test]");
+    ROOT.sh("agentboxctl reload").ok();
+    ALICE.sh("agentboxctl run -d --name first -- sleep 600").ok();
+    let saved = ALICE.sh("agentboxctl allow first allowed.test --save");
+    assert_eq!(saved.exits(0).stderr, "");
+    ALICE.sh("agentboxctl allow first denied.test").exits(0).complains("administrator forbids");
+    ALICE.sh("agentboxctl stop first; agentboxctl run -- probe tcp allowed.test 80").prints(A);
+    assert_eq!(lab.packets.to(B), 0);
+}

@@ -1,6 +1,5 @@
 //! `agentboxctl check`.
 
-mod bounds;
 mod subject;
 
 use std::{
@@ -16,6 +15,7 @@ use anyhow::Result;
 
 use self::subject::Subject;
 use crate::{
+    bounds,
     config::{self, HostCheck, Source},
     credentials,
     policy_flags::{self, PolicyFlags},

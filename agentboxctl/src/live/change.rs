@@ -16,7 +16,7 @@ use jiff::SignedDuration;
 
 use super::subject::Subject;
 use crate::{
-    daemon, history,
+    bounds, daemon, history,
     policy_file::{List, PolicyFile},
     policy_flags, presets,
     terminal::say,
@@ -130,6 +130,16 @@ pub async fn revoke(change: Change) -> Result<()> {
     file.store()
 }
 
+/// For a rule that names one host.
+fn warn_if_forbidden(rule: &Rule) {
+    let (Ok(to), Ok(Some(bounds))) = (rule.to_string().parse(), bounds::read()) else { return };
+    if bounds.decide(&to, Moment(0)).is_err() {
+        say(format_args!(
+            "warning: {rule} stays closed, since this host's administrator forbids it"
+        ));
+    }
+}
+
 struct Editor {
     name: SandboxName,
     subject: Subject,
@@ -186,6 +196,7 @@ impl Editor {
         let was_denied = self.subject.denies(rule);
         self.subject.allow(rule, self.seconds).await?;
         self.report(rule, "is allowed");
+        warn_if_forbidden(rule);
         if let Some(narrow) =
             self.subject.policy().await?.allow.iter().find(|it| rule.overrides(it))
         {
@@ -212,10 +223,16 @@ impl Editor {
                 continue;
             }
             match self.subject.offer(rule, self.seconds).await? {
-                None => allowed.push(rule.to_string()),
+                None => {
+                    warn_if_forbidden(rule);
+                    allowed.push(rule.to_string());
+                }
                 // A sandbox without a CA can still use the preset's plain rules.
-                Some(refusal) if rule.requests().is_some() && has_plain_rules => {
-                    say(format_args!("warning: one rule of the preset is left out: {refusal}"));
+                Some(_) if rule.requests().is_some() && has_plain_rules => {
+                    say(format_args!(
+                        "warning: {rule} is left out, since a request rule must be there from the \
+                         start; a run that starts with the preset has it"
+                    ));
                 }
                 Some(refusal) => bail!(refusal),
             }

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use agentbox_api::SandboxId;
+use agentbox_api::{Backend, SandboxId};
 use agentbox_policies::{Format, Network, Presets, Rule};
 use anyhow::{Context, Result, ensure};
 
@@ -20,6 +20,9 @@ use crate::{
     consent::{self, Agentfile},
     folders, history, policy_flags, presets, trust,
 };
+
+const UNKNOWN: &str = "you have no record of how this sandbox was started; name the file, as in \
+    --save Agentfile, or for a labelled container --save /etc/agentbox/policies/NAME.yaml";
 
 pub struct PolicyFile {
     path: PathBuf,
@@ -35,19 +38,21 @@ impl PolicyFile {
     /// Opens the named file, or else the one that the sandbox was started with, or else the Agentfile.
     /// Refuses a file that a sandbox may have written, since the saved file will be trusted.
     pub async fn open(named: Option<PathBuf>, sandbox: &SandboxId) -> Result<Self> {
+        let run = history::find(sandbox.as_str()).map(|record| record.map(|it| it.run));
+        let is_native = matches!(&run, Ok(Some(run)) if run.backend == Backend::Native);
         let path = match named {
             Some(path) => path,
-            None => {
-                let unknown = "you have no record of how this sandbox was started; name the file, as in --save Agentfile";
-                let record = history::find(sandbox.as_str())?.context(unknown)?;
-                record.run.policy_file.unwrap_or_else(config::default_file)
-            }
+            None => run?.context(UNKNOWN)?.policy_file.unwrap_or_else(config::default_file),
         };
         let lock = SaveLock::take(&folders::state()?).await?;
         if let Some(folder) = path.parent() {
             trust::resolve(folder)?;
         }
-        let file = Self::open_with(path, trust::read, lock)?;
+        let mut file = Self::open_with(path, trust::read, lock)?;
+        // Otherwise the mere presence of an Agentfile would make the next run a container.
+        if is_native && file.metadata.is_none() && consent::can_be_found(&file.path) {
+            file.text = "native: true\n".into();
+        }
         // Grants are carried over from 0.1.0 by the hash of the text, which is about to change.
         file.if_agentfile(|agentfile| agentfile.carry_over_upgrade())?;
         Ok(file)
