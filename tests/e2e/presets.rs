@@ -153,7 +153,7 @@ fn without_settings_each_preset_allows_what_its_tool_asks_for(lab: &Lab) {
         let asked = lab.dns.queries().pop().expect("the tool looks its index up").name;
         let check = ALICE.sh(format!("{RUST} agentboxctl check --preset {preset} {asked}:443"));
         // The name does not resolve in the lab, so the download host is unknown.
-        check.exits(0).complains("not kept yet");
+        check.exits(0).complains("is not saved");
     }
     ALICE.sh(format!("test -e {KEPT}")).exits(1);
 }

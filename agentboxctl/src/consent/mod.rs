@@ -28,8 +28,8 @@ use crate::{
 };
 
 const SCREENFUL: usize = 20;
-const PUBLIC_HOSTS: &str = "  Those are public hosts. They need your consent only when your own flags or \
-    defaults give the sandbox files, variables or keys, which it could send there.\n";
+const PUBLIC_HOSTS: &str = "  Those are public hosts. You are asked to approve them only if your \
+    own flags or defaults also share files, variables or keys, which it could send there.\n";
 
 /// An Agentfile, over the user's defaults.
 pub struct Agentfile<'a> {

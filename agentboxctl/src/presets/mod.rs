@@ -78,7 +78,10 @@ async fn discover(registry: Registry, folder: &Folder, places: &[Place<'_>]) -> 
     let found = registry.discover(places, &folder.default_file(registry)).await?;
     let kept = found.ensure_complete().and_then(|()| folder.store(registry, &found));
     if let Err(error) = kept {
-        say(format_args!("warning: {error:#}; the preset {} is not kept yet", registry.name()));
+        say(format_args!(
+            "warning: {error:#}; the preset {} may lack hosts, so it is not saved",
+            registry.name()
+        ));
     }
     Ok(found.preset)
 }

@@ -10,7 +10,7 @@ use super::{bpffs, mounts::MountTable, process::Process};
 const CAPABILITIES: [(&str, u32, &str); 7] = [
     ("CAP_DAC_READ_SEARCH", 2, "open the host's files"),
     ("CAP_NET_ADMIN", 12, "change its firewall and make tunnels"),
-    ("CAP_NET_RAW", 13, "send packets that no wall sees"),
+    ("CAP_NET_RAW", 13, "send packets that bypass the firewall"),
     ("CAP_SYS_MODULE", 16, "change the kernel"),
     ("CAP_SYS_RAWIO", 17, "change the kernel"),
     ("CAP_SYS_ADMIN", 21, "leave its cgroup"),

@@ -43,8 +43,7 @@ use crate::{
 const DOCKER_RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 11);
 const MAX_EARLIER_SOCKETS: usize = 65_536;
 
-const UNGATED: &str =
-    "ungated: it ran before it was armed; start it through the agentbox runtime or hook";
+const UNGATED: &str = "ungated: it ran before its firewall was in place; start it through the agentbox runtime or hook";
 
 /// How far a container had got when the daemon learned of it.
 #[derive(Clone, Copy, PartialEq)]
