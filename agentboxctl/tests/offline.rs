@@ -89,7 +89,7 @@ fn a_limit_that_a_wider_preset_or_rule_undoes_gets_one_warning_that_names_both()
 
 #[test]
 fn validate_says_when_public_hosts_need_consent() {
-    let list = "lets its sandbox:\n  - reach example.com\n  Those are public hosts. They need";
+    let list = "lets its sandbox:\n  - reach example.com\n  Those are public hosts. You are";
     expect(0, &[("validate -c public.yaml", list)]);
 }
 
