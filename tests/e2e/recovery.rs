@@ -9,6 +9,7 @@ use agentbox_lab::files::agentfile;
 use agentbox_lab::fleet::{self, Fleet};
 use agentbox_lab::prelude::*;
 use agentbox_lab::sandbox::running;
+use agentbox_lab::wait::{PATIENCE, poll};
 use agentbox_lab::world;
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -64,7 +65,9 @@ fn the_time_limit_holds_with_run_stopped_and_over_a_restart_of_the_daemon(lab: &
         run
     });
     lab.daemon.start();
-    eventually("one has been sent TERM", || ALICE.workspace().join("bye").exists());
+    let got_term = poll(PATIENCE, || ALICE.workspace().join("bye").exists().then_some(()));
+    let state = "ps -eLo pid,stat,wchan:20,args; cat /var/lib/agentbox/sandboxes/*/sandbox.json";
+    assert!(got_term.is_some(), "the first got no TERM:\n{}", ROOT.sh(state).text());
     eventually("both have ended", || ROOT.sh("cat /proc/[0-9]*/comm | grep -x sleep").status == 1);
 
     for run in runs {
