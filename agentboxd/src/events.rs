@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// How many are read before other tasks, such as a neighbour's lookups, get their turn.
-const BATCH: usize = 16;
+const BATCH: usize = 2;
 /// These exceed what the ring and the nflog socket hold, so reading this many empties them.
 const RING_BACKLOG: usize = 10_000;
 const NFLOG_BACKLOG: usize = 4096;
