@@ -88,12 +88,16 @@ fn of_the_systems_settings_only_the_public_ones_are_shown(lab: &Lab) {
 
 #[apply(on_native)]
 fn a_hidden_file_of_the_system_is_hidden_again_when_the_host_replaces_it(lab: &Lab) {
-    ROOT.sh("cd /etc; echo public > plain; echo secret | tee environment gitconfig npmrc").ok();
+    ROOT.sh(
+        "cd /etc; rm -f gemrc; echo public > plain; echo secret | tee environment gitconfig npmrc",
+    )
+    .ok();
     let mut sandbox = lab.sandbox("");
     for (file, replace) in [
         ("environment", "sed -i s/secret/newer/ environment"),
         ("gitconfig", "mv gitconfig backup; echo newer > gitconfig"),
         ("npmrc", "rm npmrc; echo newer > npmrc"),
+        ("gemrc", "test ! -e gemrc && echo secret > gemrc"),
         ("environment", "sed -i s/newer/newest/ environment"),
     ] {
         ROOT.sh(format!("cd /etc; {replace}; test -s {file}")).ok();
@@ -102,5 +106,5 @@ fn a_hidden_file_of_the_system_is_hidden_again_when_the_host_replaces_it(lab: &L
     ROOT.sh("sed -i s/public/newer/ /etc/plain").ok();
     sandbox.sh("cat /etc/plain").prints("newer");
     let said = sandbox.finish().0;
-    assert!(said.contains("the hidden \"/etc/environment\" was replaced"), "{said}");
+    assert!(said.contains("the hidden \"/etc/environment\" is new or replaced"), "{said}");
 }

@@ -32,7 +32,7 @@ use crate::{daemon::Daemon, error::Error, event::EventSender, lease::Lease, sys}
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
-/// A path of the host that has a mount over it inside.
+/// A path of the host that has a mount over it inside, or is to get one if it appears.
 pub struct Covered {
     path: PathBuf,
     version: Option<Version>,
@@ -109,13 +109,13 @@ async fn run(
             let (daemon, path) = (daemons.borrow().clone(), &it.path);
             match daemon.mask(sandbox.as_str(), slice::from_ref(&it.mask)).await {
                 Ok(mounted) if mounted == [true] => events.warn(format!(
-                    "the hidden {path:?} was replaced, and the sandbox could read it for a moment"
+                    "the hidden {path:?} is new or replaced, and the sandbox could read it for a moment"
                 )),
                 Ok(_) | Err(ApiError::NotFound(_)) => {}
                 // It is tried again with the next daemon.
                 Err(ApiError::ZBus(_)) => continue,
                 Err(error) => events.warn(format!(
-                    "the hidden {path:?} was replaced, and the sandbox can now read it: {}",
+                    "the hidden {path:?} is new or replaced, and the sandbox can now read it: {}",
                     Error::from(error)
                 )),
             }

@@ -126,6 +126,17 @@ impl Guarded {
         )
     }
 
+    /// Where a path that has no mount over it, since it is missing, would show if the host made it.
+    pub fn awaiting(&self, path: &Path) -> impl Iterator<Item = Covered> {
+        self.places(path).into_iter().filter_map(move |place| {
+            let (target, Kind::Bind { source, writable: false }) = self.over(&place)? else {
+                return None;
+            };
+            path.symlink_metadata().err()?;
+            Covered::new(source, target, place.strip_prefix(target).ok()?)
+        })
+    }
+
     /// Each entry comes after those above it.
     pub fn into_ordered(self) -> Vec<Entry> {
         self.by_target.into_iter().map(|(target, kind)| Entry { target, kind }).collect()

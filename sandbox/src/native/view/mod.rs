@@ -142,7 +142,8 @@ pub fn lay_out(
     tree.freeze(&placement.git_dirs);
     placement.overlays.iter().for_each(|overlay| tree.overlay(overlay));
     tree.refuse_planted_links(&chosen)?;
-    let covered = tree.covered(|path| !redacted.contains(path)).collect();
+    let missing = hidden.iter().flat_map(|path| tree.awaiting(path));
+    let covered = tree.covered(|path| !redacted.contains(path)).chain(missing).collect();
     let (entries, search_path) = (tree.into_ordered(), search_path.into());
     Ok(Layout {
         entries,
