@@ -84,7 +84,7 @@ fn a_restart_does_not_follow_a_link_that_another_sandbox_put_at_a_mounts_source(
     let swap = ["sh", "-c", "mv data moved && ln -s ../private data"];
     lab.launch("-w /home/alice/other").run(&swap).ok();
     restart();
-    run.finish().exits(125);
+    run.finish().exits(125).complains("is not the one that it first started with");
     assert_eq!(seen(), "given\ngiven");
 }
 

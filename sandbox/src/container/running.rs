@@ -2,6 +2,7 @@
 
 use std::{fs::File, future::pending, os::fd::OwnedFd, sync::Arc, time::Duration};
 
+use agentbox_api::log::printable;
 use agentbox_init::Event as InitEvent;
 use tokio::{
     sync::watch,
@@ -21,6 +22,8 @@ use crate::{
     streams::{Sharing, Terminal},
 };
 
+/// The init's exit status if it does not pass the gate.
+pub const REFUSED: i64 = 125;
 /// How long a container that was stopped from outside has to come back.
 const RESTART_GRACE: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -115,6 +118,12 @@ impl Running {
         }
     }
 
+    /// Nothing is attached to a restarted container that the gate refuses, so only its log says why.
+    async fn report_refusal(&self) {
+        let line = self.handle.engine.last_words(&self.handle.name).await.unwrap_or_default();
+        line.strip_prefix("agentbox: ").inspect(|why| self.events.warn(printable(why)));
+    }
+
     async fn follow_restart(&mut self, init: Connection) {
         self.control.send_replace(control(init, &self.handle.engine));
         // Attaching to a container that has ended would make Podman set it up again.
@@ -146,7 +155,13 @@ impl backend::Running for Running {
                     // The sandbox has been removed, or its command no longer starts.
                     _ => break exit_status(self.handle.wait().await?),
                 },
-                status = self.handle.wait_for_good() => break exit_status(status?),
+                status = self.handle.wait_for_good() => {
+                    let status = status?;
+                    if status == REFUSED {
+                        self.report_refusal().await;
+                    }
+                    break exit_status(status);
+                }
             }
         };
         if let Some(attachment) = &self.handle.attachment {

@@ -24,9 +24,6 @@ use crate::{
     workload::Workload,
 };
 
-/// The init's exit status if it does not pass the gate.
-const REFUSED: i64 = 125;
-
 impl Backend for Container {
     type Running = Running;
 
@@ -110,7 +107,7 @@ async fn start(handle: &Handle, lease: &Lease, workload: &Workload) -> Result<Co
     };
     let why = why.as_deref().map(|why| printable(why.trim_start_matches("agentbox: ")));
     Err(Error::Setup(match why {
-        Some(why) if status == REFUSED => why.into(),
+        Some(why) if status == running::REFUSED => why.into(),
         _ => format!("the container ended with status {status} before its command had started"),
     }))
 }
